@@ -1,0 +1,111 @@
+# Threads. Rows are cut into chunks by the data's shape, never by the number of threads, and the
+# chunks' float64 sums are merged in order. So a result has the same bits for any number of threads.
+
+cdef enum:
+    LINE = 64  # bytes in a cache line
+    CHUNK_WORK = 1 << 18  # multiply-adds that repay handing a chunk to a thread
+    MOST_CHUNKS = 128  # enough to balance a large machine
+    WAVE_BYTES = 1 << 22  # sums that may wait to be merged, beyond one set a thread
+
+ctypedef void (*ChunkKernel)(
+    const void* job, Py_ssize_t start, Py_ssize_t stop, char* scratch, double* sums
+) noexcept nogil
+ctypedef void (*Merge)(double* total, const double* part, Py_ssize_t size) noexcept nogil
+
+
+@cython.final
+cdef class Buffer:
+    """Zeroed memory that starts on a cache line."""
+
+    cdef void* owned
+    cdef char* data
+
+    def __cinit__(self, Py_ssize_t size):
+        self.owned = calloc(size + LINE, 1)
+        if self.owned == NULL:
+            raise MemoryError(f"Cannot allocate {size:,} bytes of working memory.")
+        self.data = <char*>self.owned + (LINE - <size_t>self.owned % LINE)
+
+    def __dealloc__(self):
+        free(self.owned)
+
+
+cdef inline Py_ssize_t reserve(Py_ssize_t* used, Py_ssize_t size) noexcept nogil:
+    """Take `size` bytes of a thread's scratch memory, and return their offset."""
+    cdef Py_ssize_t offset = used[0]
+    used[0] += round_up(size, LINE)
+    return offset
+
+
+cdef Py_ssize_t rows_per_chunk(
+    Py_ssize_t rows, double row_work, Py_ssize_t fewest_rows, Py_ssize_t tile_rows
+) noexcept nogil:
+    """Whole tiles, in a number of chunks that is a power of two and so shares out evenly."""
+    cdef Py_ssize_t chunks = 1
+    while chunks < MOST_CHUNKS and rows * row_work >= 2 * chunks * CHUNK_WORK:
+        if rows < 2 * chunks * fewest_rows:
+            break
+        chunks *= 2
+    return round_up(max(ceil_div(rows, chunks), 1), tile_rows)
+
+
+cdef void add_sums(double* total, const double* part, Py_ssize_t size) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(size):
+        total[i] += part[i]
+
+
+@cython.final
+cdef class Crew:
+    """The threads of one job, with their scratch memory and the sums that they fill."""
+
+    cdef Py_ssize_t chunk_rows, scratch_bytes, size, stride, slots
+    cdef int threads
+    cdef Merge merge
+    cdef Buffer scratch, sums
+    cdef double* total
+
+    @staticmethod
+    cdef Crew hire(
+        Py_ssize_t rows, Py_ssize_t chunk_rows, Py_ssize_t scratch_bytes, Py_ssize_t size, int threads
+    ):
+        cdef Crew self = Crew.__new__(Crew)
+        cdef Py_ssize_t chunks = max(ceil_div(rows, chunk_rows), 1)
+        self.chunk_rows, self.scratch_bytes, self.size = chunk_rows, scratch_bytes, size
+        self.stride = round_up(max(size, 1), LINE // sizeof(double))
+        self.threads = <int>max(min(threads, chunks), 1)
+        self.slots = 1
+        if self.threads > 1:
+            self.slots = min(chunks, self.threads * max(WAVE_BYTES // (8 * self.stride * self.threads), 1))
+        self.merge = add_sums
+        self.scratch = Buffer(self.threads * scratch_bytes)
+        self.sums = Buffer((self.slots + 1) * self.stride * sizeof(double))
+        self.total = <double*>self.sums.data
+        return self
+
+    cdef void run(self, ChunkKernel kernel, const void* job, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        """Run `kernel` on the rows from `start` to `stop`, and leave the merged sums in `total`."""
+        cdef Py_ssize_t chunks = ceil_div(stop - start, self.chunk_rows), first = 0, wave, slot
+        cdef int threads = self.threads
+        memset(self.total, 0, self.size * sizeof(double))
+        if chunks == 1:
+            kernel(job, start, stop, self.scratch.data, self.total)
+            return
+        while first < chunks:
+            wave = min(self.slots, chunks - first)
+            if threads == 1:
+                self.run_chunk(kernel, job, start + first * self.chunk_rows, stop, 0, 0)
+            else:
+                for slot in prange(wave, num_threads=threads, schedule="dynamic"):
+                    self.run_chunk(kernel, job, start + (first + slot) * self.chunk_rows, stop, threadid(), slot)
+            for slot in range(wave):
+                self.merge(self.total, self.total + (slot + 1) * self.stride, self.size)
+            first += wave
+
+    cdef void run_chunk(
+        self, ChunkKernel kernel, const void* job, Py_ssize_t start, Py_ssize_t stop, int thread, Py_ssize_t slot
+    ) noexcept nogil:
+        cdef double* sums = self.total + (slot + 1) * self.stride
+        memset(sums, 0, self.size * sizeof(double))
+        stop = min(start + self.chunk_rows, stop)
+        kernel(job, start, stop, self.scratch.data + thread * self.scratch_bytes, sums)

@@ -1,0 +1,81 @@
+# One update of the parameters, in float64: the L2 penalty, momentum, and the check for NaN and inf.
+
+cdef struct Rule:
+    Py_ssize_t outputs, columns
+    double l2, momentum
+    const double* scale  # multiplies the step of each column and the intercept; 0 holds one still
+
+
+cdef double add_penalty(const Rule* rule, const double* parameters, double* gradient, double* norm) noexcept nogil:
+    """gradient += l2 W. Return the penalty l2/2 |W|^2, and the gradient's length in `norm`."""
+    cdef Py_ssize_t k, c, i, columns = rule.columns
+    cdef double weights = 0, squares = 0, l2 = rule.l2
+    for k in range(rule.outputs):
+        if l2 != 0:
+            for i in range(k * (columns + 1), k * (columns + 1) + columns):
+                gradient[i] += l2 * parameters[i]
+                weights += parameters[i] * parameters[i]
+        for c in range(columns + 1):
+            i = k * (columns + 1) + c
+            squares += 0 if rule.scale[c] == 0 else gradient[i] * gradient[i]
+    norm[0] = sqrt(squares)
+    return 0.5 * l2 * weights
+
+
+cdef bint take_step(
+    const Rule* rule, double rate, const double* gradient, double* parameters, double* velocity
+) noexcept nogil:
+    """velocity = momentum * velocity - rate * gradient; parameters += velocity. False if one overflows `real`."""
+    cdef Py_ssize_t k, c, i, width = rule.columns + 1, overflows = 0
+    cdef double momentum = rule.momentum, largest = FLT_MAX if sizeof(real) == sizeof(float) else DBL_MAX
+    for k in range(rule.outputs):
+        for c in range(width):
+            i = k * width + c
+            velocity[i] = momentum * velocity[i] - rate * rule.scale[c] * gradient[i]
+            parameters[i] += velocity[i]
+            overflows += not fabs(parameters[i]) <= largest
+    return overflows == 0
+
+
+@cython.final
+cdef class Stepper:
+    """Heavy-ball descent on `parameters` and `velocity`, which it changes in place.
+
+    A step is refused if the objective is NaN, infinite or above `ceiling`.
+    """
+
+    cdef Rule rule
+    cdef double[:, ::1] parameters, velocity
+    cdef const double[::1] scale
+    cdef double ceiling
+
+    def __cinit__(
+        self, double[:, ::1] parameters not None, double[:, ::1] velocity not None,
+        const double[::1] scale not None, double l2, double momentum, double ceiling,
+    ):
+        self.rule = Rule(parameters.shape[0], parameters.shape[1] - 1, l2, momentum, NULL)
+        check_parameters("parameters", parameters, max(self.rule.outputs, 1), max(self.rule.columns, 0))
+        check_parameters("velocity", velocity, self.rule.outputs, self.rule.columns)
+        self.rule.scale = optional_vector("scale", scale, parameters.shape[1])
+        self.parameters, self.velocity, self.scale, self.ceiling = parameters, velocity, scale, ceiling
+
+    cdef bint advance(self, double rate, double* gradient, double* loss, double* norm) noexcept nogil:
+        loss[0] += add_penalty(&self.rule, &self.parameters[0, 0], gradient, norm)
+        if not (loss[0] <= self.ceiling and isfinite(loss[0]) and isfinite(norm[0])):
+            return False
+        return take_step(&self.rule, rate, gradient, &self.parameters[0, 0], &self.velocity[0, 0])
+
+    def step(self, double rate, double loss, double[:, ::1] gradient not None):
+        """One step, from the mean loss and its gradient. Returns (succeeded, objective, gradient norm)."""
+        cdef double norm
+        check_parameters("gradient", gradient, self.rule.outputs, self.rule.columns)
+        succeeded = self.advance(rate, &gradient[0, 0], &loss, &norm)
+        return succeeded, loss, norm
+
+
+cdef int check_parameters(str name, const double[:, ::1] array, Py_ssize_t outputs, Py_ssize_t columns) except -1:
+    if array.shape[0] != outputs or array.shape[1] != columns + 1:
+        raise ValueError(
+            f"{name} has shape ({array.shape[0]}, {array.shape[1]}), but ({outputs}, {columns + 1}) is needed."
+        )
+    return 0

@@ -1,0 +1,100 @@
+# The Gram matrix: the sum over rows of weight * a a^T, where a = (x - shift, 1).
+
+cdef enum:
+    GRAM_TILE_BYTES = 1 << 15  # a narrow tile stays in L1; a wide one takes COMBINE_SPAN rows, from L2
+    GRAM_FLUSH_ROWS = 1024  # as FLUSH_ROWS, for a far larger sum
+
+
+cdef struct GramJob:
+    Selection rows
+    Py_ssize_t size, stride, tile_rows
+    Py_ssize_t tile, partial  # offsets into scratch memory
+    SparseRoom sparse
+
+
+cdef void gram_chunk(const void* job_, Py_ssize_t start, Py_ssize_t stop, char* scratch, double* sums) noexcept nogil:
+    cdef const GramJob* job = <const GramJob*>job_
+    cdef Panel tile = Panel(<real*>(scratch + job.tile), job.stride, 1)
+    cdef Panel partial = Panel(<real*>(scratch + job.partial), job.stride, 1)
+    cdef Py_ssize_t r, v, count, first, flushed = start
+    cdef real* row
+    cdef vec root
+    cdef Lookahead ahead
+    ahead.calls = 0
+    while start < stop:
+        count = min(job.tile_rows, stop - start)
+        look_at(&ahead, &job.rows, start + count, job.tile_rows)
+        pack_tile(&job.rows, start, count, False, tile, &ahead)
+        for r in range(count):
+            row = tile.data + r * tile.stride
+            row[job.size - 1] = 1
+            if job.rows.weights != NULL:
+                root = vset(<real>sqrt(weight_at(&job.rows, start + r)))
+                for v in range(ceil_div(job.size, LANES)):
+                    vstore(row + v * LANES, vmul(root, vload(row + v * LANES)))
+        combine_rows(Panel(tile.data, 1, tile.stride), job.size, tile, count, job.size, partial, True, &ahead)
+        start += count
+        if start == stop or start - flushed >= GRAM_FLUSH_ROWS:
+            flushed = start
+            for r in range(job.size):
+                first = r * job.stride + r
+                flush(partial.data + first, job.size - r, sums + first)
+
+
+cdef void sparse_gram_chunk(
+    const void* job_, Py_ssize_t start, Py_ssize_t stop, char* scratch, double* sums
+) noexcept nogil:
+    cdef const GramJob* job = <const GramJob*>job_
+    cdef Py_ssize_t r, i, j, count, last = job.size - 1
+    cdef double weight, factor
+    cdef double* line
+    cdef SparseTile tile
+    while start < stop:
+        count = min(job.tile_rows, stop - start)
+        tile = load_sparse_tile(&job.rows, start, count, False, &job.sparse, scratch)
+        for r in range(count):
+            weight = weight_at(&job.rows, start + r)
+            for i in range(tile.starts[r], tile.starts[r + 1]):
+                factor, line = weight * tile.values[i], sums + tile.columns[i] * job.stride
+                for j in range(i, tile.starts[r + 1]):
+                    line[tile.columns[j]] += factor * tile.values[j]
+                line[last] += factor
+            sums[last * job.stride + last] += weight
+        start += count
+
+
+def gram(
+    Rows rows not None, const double[::1] weights, const double[::1] shift, const Py_ssize_t[::1] order,
+    int threads, double[:, ::1] out not None,
+):
+    """Write the Gram matrix of the rows in `order`, or of all if that is None. Weights are indexed by row."""
+    cdef GramJob job
+    cdef Py_ssize_t i, j, used = 0, fewest_rows = GRAM_FLUSH_ROWS
+    cdef double row_work
+    cdef ChunkKernel kernel = gram_chunk
+    _kept_alive = rows.select(&job.rows, shift, weights)
+    reorder(&job.rows, order)
+    job.size = rows.table.cells.columns + 1
+    job.stride = packed_stride(job.size)
+    check_parameters("out", out, job.size, job.size - 1)
+    if not rows.canonical:
+        raise ValueError("The sparse matrix must have sorted indices and no duplicates.")
+    if rows.table.sparse:
+        kernel, job.tile_rows = sparse_gram_chunk, SPARSE_TILE_ROWS
+        job.sparse = reserve_sparse(&used, &rows.table, job.tile_rows)
+        row_work = 8.0 * (1.0 + rows.table.stored / <double>max(rows.table.cells.rows, 1)) ** 2
+        fewest_rows = <Py_ssize_t>(16.0 * job.size * job.size / row_work) + 1
+    else:
+        job.tile_rows = GRAM_TILE_BYTES // (job.stride * sizeof(real))
+        if not 48 <= job.tile_rows <= COMBINE_SPAN:
+            job.tile_rows = COMBINE_SPAN
+        job.tile = reserve(&used, job.tile_rows * job.stride * sizeof(real))
+        job.partial = reserve(&used, job.size * job.stride * sizeof(real))
+        row_work = 0.25 * job.size * job.stride
+    cdef Py_ssize_t chunk_rows = rows_per_chunk(job.rows.length, row_work, fewest_rows, job.tile_rows)
+    cdef Crew crew = Crew.hire(job.rows.length, chunk_rows, used, job.size * job.stride, threads)
+    with nogil:
+        crew.run(kernel, &job, 0, job.rows.length)
+        for i in range(job.size):
+            for j in range(i, job.size):
+                out[i, j] = out[j, i] = crew.total[i * job.stride + j]

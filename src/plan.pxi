@@ -1,0 +1,153 @@
+# A pass over a block with given weights: the layouts that suit its shape, and the scores of a tile.
+
+cdef enum:
+    TILE_BYTES = 1 << 13  # with few outputs, this tile and the next stay in L1
+    LARGE_TILE_BYTES = 1 << 18  # with more, a tile is reused from L2
+    FEW_OUTPUTS = 2
+    MANY_OUTPUTS = 16  # from here, a transposed copy of a tile costs less than sums across lanes
+    SPARSE_TILE_ROWS = 64
+
+
+cdef struct Plan:
+    Selection rows
+    Loss loss
+    Py_ssize_t columns, outputs, tile_rows
+    bint scores_by_column, gradient_by_column  # the layout of the tile that each product reads
+    Panel weights  # [output, column]; the gradient has the same layout
+    Py_ssize_t weight_count  # with padding
+    double* intercepts
+    const int32_t* labels  # or NULL, and then:
+    Matrix targets
+    # Offsets into a thread's scratch memory.
+    Py_ssize_t tile, other_tile, scores, target_lines, row_weights, gradient, lane_sums, scratch_bytes
+    SparseRoom sparse
+
+
+cdef struct Tile:
+    Py_ssize_t start, count, vectors
+    Panel cells, scores
+    SparseTile sparse
+
+
+cdef void choose_layout(Plan* plan, bint shuffled) noexcept nogil:
+    cdef const Matrix* cells = &plan.rows.table.cells
+    cdef Py_ssize_t row_bytes = max(plan.columns, 1) * sizeof(real), outputs = plan.outputs
+    cdef bint fortran = stored_by_column(cells) and not shuffled
+    plan.scores_by_column = plan.gradient_by_column = fortran or 2 * plan.columns <= LANES
+    if outputs > FEW_OUTPUTS and plan.columns < 2 * LANES:
+        plan.scores_by_column = plan.gradient_by_column = True
+    elif outputs >= MANY_OUTPUTS:
+        plan.scores_by_column, plan.gradient_by_column = True, False
+    if plan.rows.table.sparse:
+        plan.tile_rows = SPARSE_TILE_ROWS
+    elif plan.scores_by_column:
+        plan.tile_rows = min(max(LARGE_TILE_BYTES // row_bytes // 64 * 64, 64), 256)
+    elif outputs <= FEW_OUTPUTS:
+        plan.tile_rows = min(max(TILE_BYTES // row_bytes // 16 * 16, 16), 128)
+    else:
+        plan.tile_rows = min(max(LARGE_TILE_BYTES // row_bytes // 16 * 16, 32), 64)
+
+
+cdef void lay_out(Plan* plan, bint shuffled) noexcept nogil:
+    """Fill in the layouts and the offsets, given the rows and the number of outputs."""
+    cdef Py_ssize_t used = 0, size = sizeof(real), tile_bytes, line_bytes
+    choose_layout(plan, shuffled)
+    line_bytes = packed_stride(plan.tile_rows) * size
+    if plan.rows.table.sparse:
+        plan.weights = Panel(NULL, 1, 1 if plan.outputs == 1 else round_up(plan.outputs, LANES))
+        plan.weight_count = plan.columns * plan.weights.step
+        plan.sparse = reserve_sparse(&used, plan.rows.table, plan.tile_rows)
+    else:
+        plan.weights = Panel(NULL, packed_stride(plan.columns), 1)
+        plan.weight_count = plan.outputs * plan.weights.stride
+        tile_bytes = max(plan.tile_rows * plan.weights.stride * size, plan.columns * line_bytes)
+        plan.tile, plan.other_tile = reserve(&used, tile_bytes), reserve(&used, tile_bytes)
+        plan.gradient = reserve(&used, plan.weight_count * size)
+    plan.scores = reserve(&used, (plan.outputs + 1) * line_bytes)
+    plan.target_lines = reserve(&used, plan.outputs * line_bytes)
+    plan.row_weights = reserve(&used, line_bytes)
+    plan.lane_sums = reserve(&used, (plan.outputs + 1) * LANES * size)
+    plan.scratch_bytes = used
+
+
+cdef Py_ssize_t chunk_rows_of(const Plan* plan, Py_ssize_t rows) noexcept nogil:
+    cdef const Table* table = plan.rows.table
+    cdef double row_cells = plan.columns
+    cdef Py_ssize_t fewest_rows = 128  # so that merging a chunk's gradient costs little beside finding it
+    if table.sparse:
+        row_cells = 1.0 + table.stored / <double>max(table.cells.rows, 1)
+        fewest_rows = max(fewest_rows, <Py_ssize_t>(8 * plan.columns / row_cells))
+        row_cells *= 16  # scalar work
+    return rows_per_chunk(rows, (row_cells + 32) * (plan.outputs + 1) / 2, fewest_rows, plan.tile_rows)
+
+
+cdef void load_parameters(Plan* plan, const double* parameters, const double* offset) noexcept nogil:
+    """Take a row of weights and an intercept for each output. The rows are to be read as x - offset."""
+    cdef Py_ssize_t k, c, columns = plan.columns
+    cdef Panel weights = plan.weights
+    cdef const double* row
+    for k in range(plan.outputs):
+        row = parameters + k * (columns + 1)
+        for c in range(columns):
+            weights.data[k * weights.stride + c * weights.step] = <real>row[c]
+        plan.intercepts[k] = row[columns]
+        if offset != NULL:
+            for c in range(columns):
+                plan.intercepts[k] -= offset[c] * weights.data[k * weights.stride + c * weights.step]
+
+
+cdef inline Panel lines_at(const Plan* plan, char* scratch, Py_ssize_t offset) noexcept nogil:
+    """Scratch memory for lines that run across the rows of a tile."""
+    return Panel(<real*>(scratch + offset), packed_stride(plan.tile_rows), 1)
+
+
+cdef inline Panel tile_at(const Plan* plan, char* scratch, Py_ssize_t offset, bint by_column) noexcept nogil:
+    if by_column:
+        return lines_at(plan, scratch, offset)
+    return Panel(<real*>(scratch + offset), plan.weights.stride, 1)
+
+
+cdef inline void add_scores(
+    const Plan* plan, const Tile* tile, Panel weights, Py_ssize_t outputs, Panel scores, Lookahead* ahead
+) noexcept nogil:
+    if plan.rows.table.sparse:
+        sparse_scores(tile.sparse, tile.count, weights, outputs, scores)
+    elif plan.scores_by_column:
+        combine_rows(weights, outputs, tile.cells, plan.columns, tile.count, scores, False, ahead)
+    else:
+        dot_rows(weights, outputs, tile.cells, tile.count, plan.columns, scores, ahead)
+
+
+cdef inline void score_tile(
+    const Plan* plan, Py_ssize_t start, Py_ssize_t stop, bint with_intercepts, char* scratch,
+    Lookahead* ahead, Tile* tile,
+) noexcept nogil:
+    """The hypothesis: load the tile that begins at `start`, and compute its scores."""
+    cdef Py_ssize_t k
+    cdef Panel room = tile_at(plan, scratch, plan.tile, plan.scores_by_column)
+    tile.start, tile.count = start, min(plan.tile_rows, stop - start)
+    tile.vectors, tile.scores = ceil_div(tile.count, LANES), lines_at(plan, scratch, plan.scores)
+    tile.cells, tile.sparse = room, SparseTile(NULL, NULL, NULL)
+    look_at(ahead, &plan.rows, start + tile.count, plan.tile_rows)
+    if plan.rows.table.sparse:
+        tile.sparse = load_sparse_tile(&plan.rows, start, tile.count, False, &plan.sparse, scratch)
+    else:
+        tile.cells = load_tile(&plan.rows, start, tile.count, plan.scores_by_column, room, ahead)
+    for k in range(plan.outputs):
+        fill(
+            tile.scores.data + k * tile.scores.stride,
+            tile.vectors,
+            <real>plan.intercepts[k] if with_intercepts else 0,
+        )
+    add_scores(plan, tile, plan.weights, plan.outputs, tile.scores, ahead)
+
+
+cdef void square_cells(const Plan* plan, Tile* tile, bint by_column, char* scratch) noexcept nogil:
+    cdef Panel squares = tile_at(plan, scratch, plan.other_tile, by_column)
+    if plan.rows.table.sparse:
+        tile.sparse = load_sparse_tile(&plan.rows, tile.start, tile.count, True, &plan.sparse, scratch)
+    elif by_column:
+        square_tile(tile.cells, plan.columns, tile.count, squares)
+    else:
+        square_tile(tile.cells, tile.count, plan.columns, squares)
+    tile.cells = squares

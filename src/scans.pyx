@@ -1,0 +1,118 @@
+"""Scalar loops that prepare and check input. They gain nothing from vectors, so there is one build."""
+
+from cython cimport floating
+from libc.math cimport isfinite, isnan
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+
+ctypedef fused word:
+    uint8_t
+    uint16_t
+    uint32_t
+    uint64_t
+
+
+cdef int check(bint condition, str message) except -1:
+    if not condition:
+        raise ValueError(message)
+    return 0
+
+
+def number_values(
+    const word[:] values not None, int32_t[::1] table not None, int64_t[::1] firsts not None,
+    int32_t[::1] codes not None,
+):
+    """Number the distinct values in order of appearance, and return how many there are.
+
+    `codes` gets each value's number, and `firsts` the position of each number's first value. `table` is
+    zeroed working memory, a power of two long. Returns -1 as soon as `firsts` proves too short.
+    """
+    cdef Py_ssize_t i, slot, found = 0, mask = table.shape[0] - 1
+    cdef int32_t entry
+    cdef word value
+    check(codes.shape[0] == values.shape[0], "codes must be as long as values.")
+    check(mask > firsts.shape[0] and table.shape[0] & mask == 0, "table must be a large enough power of two.")
+    with nogil:
+        for i in range(values.shape[0]):
+            value = values[i]
+            slot = <Py_ssize_t>(((value ^ (<uint64_t>value >> 32)) * <uint64_t>0x9E3779B97F4A7C15ULL) >> 33) & mask
+            entry = table[slot]
+            while entry != 0 and values[firsts[entry - 1]] != value:
+                slot = (slot + 1) & mask
+                entry = table[slot]
+            if entry == 0:
+                if found == firsts.shape[0]:
+                    found = -1
+                    break
+                firsts[found] = i
+                found += 1
+                entry = table[slot] = <int32_t>found
+            codes[i] = entry - 1
+    return found
+
+
+def renumber(int32_t[::1] codes not None, const int32_t[::1] numbers not None):
+    """codes = numbers[codes], in place."""
+    cdef Py_ssize_t i
+    for i in range(codes.shape[0]):
+        check(0 <= codes[i] < numbers.shape[0], "A code is out of range.")
+        codes[i] = numbers[codes[i]]
+
+
+def add_by_code(const int32_t[::1] codes not None, const double[::1] weights, double[::1] totals not None):
+    """Add each row's weight, or 1, to the total of its code."""
+    cdef Py_ssize_t i
+    cdef bint is_weighted = weights is not None
+    check(not is_weighted or weights.shape[0] == codes.shape[0], "weights must be as long as codes.")
+    for i in range(codes.shape[0]):
+        check(0 <= codes[i] < totals.shape[0], "A code is out of range.")
+        totals[codes[i]] += weights[i] if is_weighted else 1.0
+
+
+def find_gaps(const floating[:] values not None, const double[::1] weights):
+    """(NaN count, first NaN, inf count, first inf, weighted sum of the rest, their weight); -1 for no first."""
+    cdef Py_ssize_t i, nans = 0, infinities = 0, first_nan = -1, first_infinity = -1
+    cdef double total = 0, weight = 0, row_weight
+    cdef bint is_weighted = weights is not None
+    check(not is_weighted or weights.shape[0] == values.shape[0], "weights must be as long as values.")
+    with nogil:
+        for i in range(values.shape[0]):
+            if isfinite(values[i]):
+                row_weight = weights[i] if is_weighted else 1.0
+                total += row_weight * values[i]
+                weight += row_weight
+            elif isnan(values[i]):
+                first_nan = i if nans == 0 else first_nan
+                nans += 1
+            else:
+                first_infinity = i if infinities == 0 else first_infinity
+                infinities += 1
+    return nans, first_nan, infinities, first_infinity, total, weight
+
+
+def fill_gaps(floating[:] values not None, double value):
+    """Replace each NaN, in place."""
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(values.shape[0]):
+            if isnan(values[i]):
+                values[i] = <floating>value
+
+
+def read_probability_rows(const floating[:, :] rows not None, double tolerance, int32_t[::1] best not None):
+    """Write each row's likeliest class. Returns (the first row that is no distribution or -1, all are one-hot)."""
+    cdef Py_ssize_t i, k, wrong = -1
+    cdef double total
+    cdef bint one_hot = True
+    check(best.shape[0] == rows.shape[0] and rows.shape[1] > 0, "best must have an entry a row.")
+    with nogil:
+        for i in range(rows.shape[0]):
+            total, best[i] = 0, 0
+            for k in range(rows.shape[1]):
+                total += rows[i, k] if rows[i, k] >= 0 else 2
+                if rows[i, k] > rows[i, best[i]]:
+                    best[i] = <int32_t>k
+            one_hot &= rows[i, best[i]] == 1
+            if not 1 - tolerance <= total <= 1 + tolerance:
+                wrong = i
+                break
+    return wrong, one_hot

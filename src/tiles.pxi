@@ -1,0 +1,110 @@
+# Tiles of dense rows, laid out by row or by column. A tile is read where it lies if it can be, and is
+# otherwise packed: gathered, converted, shifted and, if need be, transposed into scratch memory.
+#
+# Vectors overrun a tile's edge into neighbouring cells of X. That is harmless, since what they meet
+# there is multiplied by zero or never read back; a NaN there makes X invalid anyway.
+
+cdef inline Py_ssize_t packed_stride(Py_ssize_t length) noexcept nogil:
+    """Padded, and kept off multiples of 512 bytes, at which lines would crowd a few sets of the cache."""
+    length = padded(length)
+    return length + (LINE // sizeof(real) if length * sizeof(real) % 512 == 0 else 0)
+
+
+cdef inline Panel load_tile(
+    const Selection* rows, Py_ssize_t start, Py_ssize_t count, bint by_column, Panel scratch, Lookahead* ahead
+) noexcept nogil:
+    cdef const Matrix* cells = &rows.table.cells
+    cdef real* first
+    cdef Py_ssize_t size = sizeof(real)
+    if rows.order == NULL and not rows.shifted and item_size(cells) == size:
+        first = <real*>(cells.data + start * cells.row_stride)
+        if by_column:
+            if cells.row_stride == size and start + round_up(count, LANES) <= cells.rows:
+                return Panel(first, cells.column_stride // size, 1)
+        elif cells.column_stride == size and cells.row_stride == cells.columns * size:
+            if (cells.rows - start - count) * cells.columns >= LANES:
+                return Panel(first, cells.columns, 1)
+    pack_tile(rows, start, count, by_column, scratch, ahead)
+    return scratch
+
+
+cdef outlined pack_tile(
+    const Selection* rows, Py_ssize_t start, Py_ssize_t count, bint by_column, Panel out, Lookahead* ahead
+) noexcept nogil:
+    cdef const Matrix* cells = &rows.table.cells
+    cdef Py_ssize_t i, size = item_size(cells)
+    cdef bint is_double = sizeof(real) == sizeof(double) and cells.is_double
+    cdef const char* first
+    if by_column and cells.row_stride == size and rows.order == NULL:
+        for i in range(cells.columns):
+            if i % 4 == 0:
+                fetch_some(ahead)
+            first = cells.data + start * size + i * cells.column_stride
+            copy_run(first, is_double, count, rows.shift + i, 0, out.data + i * out.stride)
+    elif not by_column and (cells.column_stride == size or cells.columns == 1):
+        for i in range(count):
+            if i % 4 == 0:
+                fetch_some(ahead)
+            first = cells.data + row_at(rows, start + i) * cells.row_stride
+            copy_run(first, is_double, cells.columns, rows.shift, 1, out.data + i * out.stride)
+    elif by_column:
+        copy_cells(rows, start, count, is_double, Panel(out.data, 1, out.stride), ahead)
+    else:
+        copy_cells(rows, start, count, is_double, out, ahead)
+
+
+cdef inline unrolled copy_run(
+    const char* run, bint is_double, Py_ssize_t length, const real* shift, const bint shift_varies, real* out
+) noexcept nogil:
+    """out = run - shift, for numbers that lie side by side."""
+    cdef Py_ssize_t v, t, whole = length // LANES
+    cdef vec x
+    for v in range(whole):
+        t = v * LANES
+        x = vload(<const real*>run + t) if is_double else vload_float(<const float*>run + t)
+        vstore(out + t, vsub(x, vload(shift + t) if shift_varies else vset(shift[0])))
+    t = whole * LANES
+    if t == length:
+        return
+    if is_double or sizeof(real) == sizeof(float):
+        x = vload_first(<const real*>run + t, <int>(length - t))
+    elif whole:  # the last whole vector, which overlaps the one before
+        t = length - LANES
+        x = vload_float(<const float*>run + t)
+    else:
+        for t in range(length):
+            out[t] = (<const float*>run)[t] - shift[t if shift_varies else 0]
+        return
+    vstore(out + t, vsub(x, vload(shift + t) if shift_varies else vset(shift[0])))
+
+
+cdef inline unrolled copy_cells(
+    const Selection* rows, Py_ssize_t start, Py_ssize_t count, bint is_double, Panel out, Lookahead* ahead
+) noexcept nogil:
+    """Any strides to any strides, four rows at a time."""
+    cdef const Matrix* cells = &rows.table.cells
+    cdef const char* sources[4]
+    cdef real* targets[4]
+    cdef Py_ssize_t group, c, r, step = cells.column_stride
+    cdef real shift
+    cdef int j
+    for group in range(ceil_div(count, 4)):
+        fetch_some(ahead)
+        for j in range(4):
+            r = min(4 * group + j, count - 1)
+            sources[j] = cells.data + row_at(rows, start + r) * cells.row_stride
+            targets[j] = out.data + r * out.stride
+        for c in range(cells.columns):
+            shift = rows.shift[c]
+            for j in range(4):
+                targets[j][c * out.step] = <real>number_at(sources[j] + c * step, is_double) - shift
+
+
+cdef void square_tile(Panel tile, Py_ssize_t lines, Py_ssize_t length, Panel out) noexcept nogil:
+    """Square each cell, short of infinity: a wild row of weight 0 must not turn a sum into NaN."""
+    cdef Py_ssize_t i, v
+    cdef vec x, largest = vset(<real>(FLT_MAX if sizeof(real) == sizeof(float) else DBL_MAX))
+    for i in range(lines):
+        for v in range(ceil_div(length, LANES)):
+            x = vload(tile.data + i * tile.stride + v * LANES)
+            vstore(out.data + i * out.stride + v * LANES, vmin(vmul(x, x), largest))

@@ -1,0 +1,201 @@
+/* Vector primitives, for one instruction set and one precision. No loop over data lives here.
+ *
+ * GD_DOUBLE chooses the precision. GD_AVX512 or GD_AVX2 chooses intrinsics. Otherwise GCC and Clang
+ * get 16-byte vectors (SSE2 or NEON), and any other compiler, or GD_PLAIN, gets one lane of plain C.
+ * vmax and vmin may drop a NaN, so no kernel relies on them to carry one.
+ */
+#ifndef GDCORE_VECTOR_H
+#define GDCORE_VECTOR_H
+
+#include <math.h>
+#include <stdint.h>
+
+#if GD_DOUBLE
+typedef double gd_real;
+typedef int64_t gd_bits;
+#define BY_PRECISION(in_float, in_double) in_double
+#else
+typedef float gd_real;
+typedef int32_t gd_bits;
+#define BY_PRECISION(in_float, in_double) in_float
+#endif
+#define MANTISSA_BITS BY_PRECISION(23, 52)
+
+/* Return types that decide inlining: a register tile must see its sizes as constants. */
+#if defined(__GNUC__)
+#define gd_unrolled __attribute__((always_inline)) void
+#define gd_outlined __attribute__((noinline)) void
+#define prefetch(p) __builtin_prefetch((p), 0, 2)
+#else
+#define gd_unrolled void
+#define gd_outlined void
+#if defined(GD_AVX512) || defined(GD_AVX2)
+#define prefetch(p) _mm_prefetch((const char *)(p), _MM_HINT_T1)
+#else
+#define prefetch(p) ((void)(p))
+#endif
+#endif
+
+#if defined(GD_AVX512) || defined(GD_AVX2)
+#include <immintrin.h>
+
+#if defined(GD_AVX512)
+#define LANES BY_PRECISION(16, 8)
+#define REGISTERS 32
+typedef BY_PRECISION(__m512, __m512d) vec;
+#define OP(name) BY_PRECISION(_mm512_##name##_ps, _mm512_##name##_pd)
+#define SHIFT(name, v) BY_PRECISION( \
+    _mm512_castsi512_ps(_mm512_##name##_epi32(_mm512_castps_si512(v), MANTISSA_BITS)), \
+    _mm512_castsi512_pd(_mm512_##name##_epi64(_mm512_castpd_si512(v), MANTISSA_BITS)))
+#define vif_less(a, b, x, y) OP(mask_blend)( \
+    BY_PRECISION(_mm512_cmp_ps_mask, _mm512_cmp_pd_mask)(a, b, _CMP_LT_OQ), y, x)
+#define vload_first(p, n) OP(maskz_loadu)((1u << (n)) - 1, p)
+#define vload_float(p) BY_PRECISION(_mm512_loadu_ps(p), _mm512_cvtps_pd(_mm256_loadu_ps(p)))
+#define FOLD_TO_256(v) BY_PRECISION( \
+    _mm256_add_ps(_mm512_castps512_ps256(v), _mm512_extractf32x8_ps(v, 1)), \
+    _mm256_add_pd(_mm512_castpd512_pd256(v), _mm512_extractf64x4_pd(v, 1)))
+#else
+#define LANES BY_PRECISION(8, 4)
+#define REGISTERS 16
+typedef BY_PRECISION(__m256, __m256d) vec;
+#define OP(name) BY_PRECISION(_mm256_##name##_ps, _mm256_##name##_pd)
+#define SHIFT(name, v) BY_PRECISION( \
+    _mm256_castsi256_ps(_mm256_##name##_epi32(_mm256_castps_si256(v), MANTISSA_BITS)), \
+    _mm256_castsi256_pd(_mm256_##name##_epi64(_mm256_castpd_si256(v), MANTISSA_BITS)))
+#define vif_less(a, b, x, y) OP(blendv)(y, x, OP(cmp)(a, b, _CMP_LT_OQ))
+#define vload_first(p, n) OP(maskload)(p, _mm256_cmpgt_epi32( \
+    _mm256_set1_epi32((int)(n) * BY_PRECISION(1, 2)), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)))
+#define vload_float(p) BY_PRECISION(_mm256_loadu_ps(p), _mm256_cvtps_pd(_mm_loadu_ps(p)))
+#define FOLD_TO_256(v) (v)
+#endif
+
+#define vset(x) OP(set1)((gd_real)(x))
+#define vload OP(loadu)
+#define vstore OP(storeu)
+#define vadd OP(add)
+#define vsub OP(sub)
+#define vmul OP(mul)
+#define vdiv OP(div)
+#define vfma OP(fmadd)
+#define vmax OP(max)
+#define vmin OP(min)
+#define vand OP(and)
+#define vor OP(or)
+#define vshift_up(v) SHIFT(slli, v)
+#define vshift_down(v) SHIFT(srli, v)
+
+/* out[0..3] += the sums across the lanes of a, b, c and d. */
+static inline void vsum4(vec a, vec b, vec c, vec d, gd_real *out) {
+    vec ab = vadd(OP(unpacklo)(a, b), OP(unpackhi)(a, b));
+    vec cd = vadd(OP(unpacklo)(c, d), OP(unpackhi)(c, d));
+#if GD_DOUBLE
+    __m256d p = FOLD_TO_256(ab), q = FOLD_TO_256(cd);
+    __m256d sums = _mm256_add_pd(_mm256_blend_pd(p, q, 0xC), _mm256_permute2f128_pd(p, q, 0x21));
+    _mm256_storeu_pd(out, _mm256_add_pd(_mm256_loadu_pd(out), sums));
+#else
+    vec abcd = vadd(OP(shuffle)(ab, cd, 0x44), OP(shuffle)(ab, cd, 0xEE));
+    __m256 p = FOLD_TO_256(abcd);
+    __m128 sums = _mm_add_ps(_mm256_castps256_ps128(p), _mm256_extractf128_ps(p, 1));
+    _mm_storeu_ps(out, _mm_add_ps(_mm_loadu_ps(out), sums));
+#endif
+}
+
+#else /* no intrinsics: C's own operators, on a vector type or on one number */
+
+#define vadd(a, b) ((a) + (b))
+#define vsub(a, b) ((a) - (b))
+#define vmul(a, b) ((a) * (b))
+#define vdiv(a, b) ((a) / (b))
+#define vfma(a, b, c) ((a) * (b) + (c))
+
+#if defined(__GNUC__) && !defined(GD_PLAIN)
+#define LANES BY_PRECISION(4, 2)
+typedef gd_real vec __attribute__((vector_size(16)));
+typedef gd_real unaligned_vec __attribute__((vector_size(16), aligned(4), may_alias));
+typedef gd_bits ivec __attribute__((vector_size(16)));
+#define EACH_LANE(f) BY_PRECISION(((vec){f(0), f(1), f(2), f(3)}), ((vec){f(0), f(1)}))
+#define LANE_SUM(v) BY_PRECISION((v[0] + v[1]) + (v[2] + v[3]), v[0] + v[1])
+#define vload(p) ((vec) * (const unaligned_vec *)(p))
+#define vstore(p, v) (*(unaligned_vec *)(p) = (v))
+#define vand(a, b) ((vec)((ivec)(a) & (ivec)(b)))
+#define vor(a, b) ((vec)((ivec)(a) | (ivec)(b)))
+#define vshift_down(v) ((vec)((ivec)(v) >> MANTISSA_BITS))
+typedef BY_PRECISION(uint32_t, uint64_t) uvec __attribute__((vector_size(16)));
+#define vshift_up(v) ((vec)((uvec)(v) << MANTISSA_BITS))
+static inline vec vif_less(vec a, vec b, vec x, vec y) {
+    ivec less = (ivec)(a < b);
+    return (vec)((less & (ivec)x) | (~less & (ivec)y));
+}
+#else
+#define LANES 1
+typedef gd_real vec;
+#define EACH_LANE(f) ((vec)f(0))
+#define LANE_SUM(v) (v)
+#define vload(p) (*(p))
+#define vstore(p, v) (*(p) = (v))
+static inline vec vif_less(vec a, vec b, vec x, vec y) { return a < b ? x : y; }
+#endif
+
+#if defined(__aarch64__)
+#define REGISTERS 32
+#else
+#define REGISTERS 16
+#endif
+
+#define SAME(i) x
+#define NTH(i) p[i]
+#define NTH_OR_ZERO(i) (i < n ? p[i] : 0)
+static inline vec vset(gd_real x) { return EACH_LANE(SAME); }
+static inline vec vload_float(const float *p) { return EACH_LANE(NTH); }
+static inline vec vload_first(const gd_real *p, int n) { return EACH_LANE(NTH_OR_ZERO); }
+static inline vec vmax(vec a, vec b) { return vif_less(b, a, a, b); }
+static inline vec vmin(vec a, vec b) { return vif_less(a, b, a, b); }
+static inline void vsum4(vec a, vec b, vec c, vec d, gd_real *out) {
+    out[0] += LANE_SUM(a), out[1] += LANE_SUM(b), out[2] += LANE_SUM(c), out[3] += LANE_SUM(d);
+}
+#endif
+
+#if LANES == 1
+#define vexp BY_PRECISION(expf, exp)
+#define vlog1p BY_PRECISION(log1pf, log1p)
+#else
+#define HORNER(sum, x, coefficient) sum = vfma(sum, x, vset(coefficient))
+#define TWO_TO_MANTISSA BY_PRECISION(8388608.0, 4503599627370496.0)
+#define EXPONENT_BIAS BY_PRECISION(127.0, 1023.0)
+
+/* exp(x) for x <= 0, as 2^k exp(r) with |r| <= ln(2) / 2; the series stops below half a rounding error.
+ * The result is 0 well before it would be subnormal, because arithmetic on subnormals is slow. */
+static inline vec vexp(vec x) {
+    /* Adding this rounds to a whole number, and leaves k + bias in the lowest bits. */
+    const vec rounder = vset(1.5 * TWO_TO_MANTISSA + EXPONENT_BIAS);
+    vec biased = vfma(x, vset(1.4426950408889634), rounder), k = vsub(biased, rounder);
+    /* ln(2) in two parts, the first so short that k times it is exact. */
+    vec r = vfma(k, vset(BY_PRECISION(-0.693359375, -0.6931471803691238)), x);
+    r = vfma(k, vset(BY_PRECISION(2.1219444005469057e-4, -1.9082149292705877e-10)), r);
+    vec sum = vset(BY_PRECISION(1.0 / 5040, 1.0 / 6227020800.0));
+#if GD_DOUBLE
+    HORNER(sum, r, 1.0 / 479001600); HORNER(sum, r, 1.0 / 39916800); HORNER(sum, r, 1.0 / 3628800);
+    HORNER(sum, r, 1.0 / 362880); HORNER(sum, r, 1.0 / 40320); HORNER(sum, r, 1.0 / 5040);
+#endif
+    HORNER(sum, r, 1.0 / 720); HORNER(sum, r, 1.0 / 120); HORNER(sum, r, 1.0 / 24);
+    HORNER(sum, r, 1.0 / 6); HORNER(sum, r, 0.5); HORNER(sum, r, 1.0); HORNER(sum, r, 1.0);
+    return vif_less(x, vset(BY_PRECISION(-70.0, -680.0)), vset(0), vmul(sum, vshift_up(biased)));
+}
+
+/* log(1 + u) for u >= 0, as k ln(2) + 2 atanh(s) with |s| < 0.172. A tiny u keeps all its digits. */
+static inline vec vlog1p(vec u) {
+    const vec one = vset(1);
+    vec power = vand(vfma(u, vset(1.4142135623730951), vset(1.4142135623730951)), vset(INFINITY));
+    vec k = vsub(vor(vshift_down(power), vset(TWO_TO_MANTISSA)), vset(TWO_TO_MANTISSA + EXPONENT_BIAS));
+    vec s = vdiv(vadd(u, vsub(one, power)), vadd(u, vadd(one, power))), s2 = vmul(s, s);
+    vec sum = vset(BY_PRECISION(2.0 / 9, 2.0 / 19));
+#if GD_DOUBLE
+    HORNER(sum, s2, 2.0 / 17); HORNER(sum, s2, 2.0 / 15); HORNER(sum, s2, 2.0 / 13);
+    HORNER(sum, s2, 2.0 / 11); HORNER(sum, s2, 2.0 / 9);
+#endif
+    HORNER(sum, s2, 2.0 / 7); HORNER(sum, s2, 2.0 / 5); HORNER(sum, s2, 2.0 / 3); HORNER(sum, s2, 2.0);
+    return vfma(sum, s, vmul(k, vset(0.6931471805599453)));
+}
+#endif
+
+#endif

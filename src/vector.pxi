@@ -1,0 +1,46 @@
+# The primitives of vector.h. `real` is float or double, as the including .pyx file says.
+
+cdef extern from "vector.h" nogil:
+    ctypedef struct vec:
+        pass
+    ctypedef void unrolled "gd_unrolled"  # return type of a function that is always inlined
+    ctypedef void outlined "gd_outlined"  # ... and of one that never is
+    const Py_ssize_t LANES
+    const int REGISTERS
+
+    vec vset(real x)
+    vec vload(const real* p)
+    vec vload_first(const real* p, int n)  # n < LANES; the other lanes are 0
+    vec vload_float(const float* p)
+    void vstore(real* p, vec v)
+    vec vadd(vec a, vec b)
+    vec vsub(vec a, vec b)
+    vec vmul(vec a, vec b)
+    vec vdiv(vec a, vec b)
+    vec vfma(vec a, vec b, vec c)  # a * b + c
+    vec vmax(vec a, vec b)
+    vec vmin(vec a, vec b)
+    vec vif_less(vec a, vec b, vec x, vec y)  # x where a < b, else y
+    vec vexp(vec x)  # x <= 0
+    vec vlog1p(vec u)  # u >= 0
+    void vsum4(vec a, vec b, vec c, vec d, real* out)
+    void prefetch(const void* p)
+
+
+cdef inline Py_ssize_t ceil_div(Py_ssize_t a, Py_ssize_t b) noexcept nogil:
+    return (a + b - 1) // b
+
+
+cdef inline Py_ssize_t round_up(Py_ssize_t a, Py_ssize_t b) noexcept nogil:
+    return ceil_div(a, b) * b
+
+
+cdef inline Py_ssize_t padded(Py_ssize_t count) noexcept nogil:
+    """Room for `count` numbers in whole vectors, and in whole groups of the four that vsum4 writes."""
+    return round_up(count, max(LANES, 4))
+
+
+cdef inline void fill(real* out, Py_ssize_t vectors, real value) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(vectors):
+        vstore(out + i * LANES, vset(value))
