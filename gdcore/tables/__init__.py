@@ -1,0 +1,19 @@
+"""Tables from files: read into memory, or streamed through a cache on disk.
+
+    options, files      what the user asked for; paths, and their bytes as blocks of UTF-8 lines
+    spelling, records   how cells are written; how a line falls into cells
+    layout              where the table is in a file: separator, header, first row
+    blocks, numerals    a block of lines to columns of cells; cells to numbers
+    columns, table      the type of a column; one table from many files
+    read                `read_table` and `scan_table`
+    cache, stream       the parsed table on disk; views of it
+    split               `train_test_split`
+
+Modules that import Polars are themselves imported on first use.
+"""
+
+from gdcore.tables.read import read_table, scan_table
+from gdcore.tables.split import train_test_split
+from gdcore.tables.stream import Stream
+
+__all__ = ["Stream", "read_table", "scan_table", "train_test_split"]

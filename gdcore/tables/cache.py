@@ -1,0 +1,180 @@
+"""A parsed table on disk, in parts from which any rows can be read without reading the rest."""
+
+from __future__ import annotations
+
+import io
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from gdcore.spool import Spool
+from gdcore.tables.options import Options
+from gdcore.tables.table import Progress, Rows, Table, check_unchanged, height
+
+Selection = slice | np.ndarray  # rows of a part
+Reader = Callable[[Selection], pl.Series]
+
+PART_BYTES = (
+    12 << 20
+)  # the least in a part, and half the most: dwarfs the cost of a call, and fits any memory
+CELL_BYTES = 8
+
+
+class Cache:
+    """The rows of some files, parsed on first use."""
+
+    def __init__(self, paths: list[Path], options: Options, directory: str | os.PathLike[str] | None) -> None:
+        self.directory = directory
+        self.table = Table(paths, options, keep_dropped=True)  # so that a wrong name fails at once
+        self.lengths: list[int] = []
+        self._parts: list[_Part] = []
+        self._spool: Spool | None = None
+        self._closed = False
+        self._lock = threading.RLock()
+
+    def load(self, progress: Progress | None) -> None:
+        """Parse the files, or check that they are still as they were parsed."""
+        with self._lock:
+            self._check_open()
+            if self._spool is not None:
+                for path, fingerprint in zip(self.table.paths, self.table.fingerprints, strict=True):
+                    check_unchanged(path, fingerprint)
+                return
+            table = Table(self.table.paths, self.table.options, keep_dropped=True)
+            spool = Spool(self.directory)
+            try:
+                parts = [_Part(rows, table, spool) for rows in _regroup(table.blocks(progress), table)]
+                if table.options.drop_missing:
+                    parts = [part for part in parts if part.drop_missing(spool)]
+                    if not parts:
+                        raise table.nothing_left()
+            except BaseException:
+                spool.close()
+                raise
+            self.table, self._parts, self.lengths = table, parts, [part.n_rows for part in parts]
+            self._spool = spool
+
+    def read(self, part: int, rows: Selection, keep: Sequence[int] | None) -> tuple[pl.DataFrame, Any]:
+        """The features of some rows, beside their targets or else the columns in `keep`."""
+        self._check_open()
+        return self._parts[part].read(rows, keep)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._parts = []
+            if self._spool is not None:
+                self._spool.close()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise ValueError("The stream is closed. Call scan_table again.")
+
+
+def _regroup(blocks: Iterator[Rows], table: Table) -> Iterator[Rows]:
+    """Join and cut blocks into parts, by their contents alone."""
+    waiting, size = [], 0
+    for rows in blocks:
+        waiting.append(rows)
+        size += CELL_BYTES * height(rows) * len(rows)
+        size += sum(
+            int(values.str.len_bytes().sum()) for values in rows.values() if values.dtype == pl.String
+        )
+        if size >= PART_BYTES:
+            joined = table.join(waiting)
+            n_rows = height(joined)
+            n_parts = min(size // PART_BYTES, n_rows)
+            for start, stop in pairwise(n_rows * k // n_parts for k in range(n_parts + 1)):
+                yield {index: values[start:stop] for index, values in joined.items()}
+            waiting, size = [], 0
+    if size:
+        yield table.join(waiting)
+
+
+class _Part:
+    """Some rows in a spool. The numeric features are one column-major matrix, with NaN for null.
+
+    A part is written before the table's types are final, so it applies them as it is read.
+    """
+
+    def __init__(self, rows: Rows, table: Table, spool: Spool) -> None:
+        self.n_rows = height(rows)
+        self._table = table
+        self._complete: Callable[[], np.ndarray] | None = None
+        self._numeric = [index for index in table.features if table.columns[index].is_numeric]
+        self._with_nulls = [index for index in self._numeric if rows[index].has_nulls()]
+        matrix = np.empty((self.n_rows, len(self._numeric)), table.options.dtype, order="F")
+        others = dict(rows)
+        for slot, index in enumerate(self._numeric):
+            values = rows[index]
+            floats = values.cast(pl.Float64)
+            _copy(floats.cast(table.float_type), matrix[:, slot])
+            # Integers that a float would round are also kept whole, for `keep`.
+            if values.dtype.is_float() or not (floats.abs() >= _exact_up_to(matrix)).any():
+                del others[index]
+        self._matrix = spool.add(matrix)
+        self._readers = {
+            index: _store_whole(values, spool) if index in table.dropped else _store(values, spool)
+            for index, values in others.items()
+        }
+
+    def drop_missing(self, spool: Spool) -> int:
+        """Hide the rows that only the final types show to lack a value, and count the others."""
+        X, rest = self.read(slice(None), self._table.targets)
+        present = [values.alias("").is_not_null().to_numpy() for values in (*X, *rest) if values.has_nulls()]
+        if present:
+            complete = np.flatnonzero(np.logical_and.reduce(present))
+            self._complete, self.n_rows = spool.add(complete), len(complete)
+        return self.n_rows
+
+    def read(self, rows: Selection, keep: Sequence[int] | None) -> tuple[pl.DataFrame, Any]:
+        table = self._table
+        if self._complete is not None:
+            rows = self._complete()[rows]
+        matrix = self._matrix()
+        matrix = matrix[rows] if isinstance(rows, slice) else matrix.T.take(rows, axis=1).T
+        X = {index: pl.Series(matrix[:, slot]) for slot, index in enumerate(self._numeric)}
+        for index in self._with_nulls:
+            X[index] = X[index].fill_nan(None)
+        for index in table.features:
+            if index not in X:
+                X[index] = table.finish_feature(index, self._readers[index](rows))
+        rest = {
+            index: table.column(index).finish(
+                self._readers[index](rows) if index in self._readers else X[index]
+            )
+            for index in (table.targets if keep is None else keep)
+        }
+        return table.frame(X, table.features), table.target(rest) if keep is None else table.frame(rest, keep)
+
+
+def _exact_up_to(matrix: np.ndarray) -> float:
+    return 2.0 ** (np.finfo(matrix.dtype).nmant + 1)
+
+
+def _copy(values: pl.Series, out: np.ndarray) -> None:
+    np.concatenate([chunk.to_numpy() for chunk in values.get_chunks()], out=out)
+
+
+def _store(values: pl.Series, spool: Spool) -> Reader:
+    """Store numbers as an array, and anything else as an array of codes into its distinct values."""
+    if values.dtype.is_numeric() and (values.dtype.is_float() or not values.has_nulls()):
+        array = spool.add(values.to_numpy())
+        return lambda rows: pl.Series(array()[rows], nan_to_null=True)
+    codes = spool.add(values.rank("dense").fill_null(0).to_numpy())
+    levels = _store_whole(pl.concat([values.clear(1), values.drop_nulls().unique().sort()]), spool)
+    return lambda rows: levels(codes()[rows])
+
+
+def _store_whole(values: pl.Series, spool: Spool) -> Reader:
+    """Store a column of any type in Arrow's format, which is read back as a whole."""
+    buffer = io.BytesIO()
+    values.to_frame("values").write_ipc(buffer)
+    data = spool.add(np.frombuffer(buffer.getbuffer(), np.uint8))
+    return lambda rows: pl.read_ipc(data().tobytes()).to_series()[rows]

@@ -1,0 +1,173 @@
+"""The type of a column, learnt block by block.
+
+A column starts with no kind. Its first values make it numbers or text, and after that it can only
+go from integers to floats. So no block is ever parsed twice, and a word among numbers is an error
+wherever it comes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Literal
+
+import polars as pl
+
+from gdcore.tables.numerals import matches, to_numbers
+from gdcore.tables.spelling import AMOUNT, MISSING_MARKS, MISSING_NUMBER, quoted
+
+Place = Callable[[int], str]  # a row of a block -> its file and line
+
+BOOLEANS = {"true": True, "false": False}
+
+
+class Column:
+    """A feature or a target. `as_text` takes it for text whatever it holds."""
+
+    def __init__(self, name: str, null_values: tuple[str, ...] | None, as_text: bool) -> None:
+        self.name = name
+        self.as_text = as_text
+        self.kind: Literal["integer", "float", "text"] | None = "text" if as_text else None
+        self._null_values = null_values
+        self._all_boolean = not as_text
+        self._n_numbers = self._n_words = 0
+        self._first_word: tuple[str, str] | None = None
+        self._words_vary = False
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.kind in ("integer", "float")
+
+    @property
+    def dtype(self) -> pl.DataType:
+        """The type in which blocks are held. Booleans stay text while a third word could still come."""
+        return pl.Int64() if self.kind == "integer" else pl.Float64() if self.kind == "float" else pl.String()
+
+    def take_numbers(self, numbers: pl.Series, place: Place, decimal: str | None) -> pl.Series:
+        """Add a block of integers or floats."""
+        if numbers.dtype.is_float() and numbers.sum() != numbers.sum():
+            numbers = numbers.fill_nan(None)
+        if self._null_values:  # -999 also stands for -999.0
+            marks = pl.Series(self._null_values)
+            codes = (
+                to_numbers(marks, decimal).cast(pl.Float64).fill_null(marks.cast(pl.Float64, strict=False))
+            )
+            numbers = numbers.set(numbers.cast(pl.Float64).is_in(codes.drop_nulls().to_list()), None)
+        if numbers.null_count() == len(numbers):
+            return numbers
+        if self.kind == "text":
+            if not self.as_text:
+                raise self._mixed(place(0), "numbers", "text")
+            return numbers.cast(pl.String)
+        self.kind = "float" if numbers.dtype.is_float() or self.kind == "float" else "integer"
+        return numbers
+
+    def take_text(self, text: pl.Series, place: Place) -> pl.Series:
+        """Add a block that its file declares to be text or booleans."""
+        if self.is_numeric and text.null_count() < len(text):
+            raise self._mixed(place(0), "text", "numbers")
+        if text.null_count() < len(text):
+            self.kind = "text"
+            self._all_boolean &= text.dtype == pl.Boolean
+        text = text.cast(pl.String)
+        return text.set(text.is_in(self._null_values), None) if self._null_values else text
+
+    def take_cells(self, cells: pl.Series, place: Place, decimal: str | None) -> pl.Series:
+        """Add a block of cells as a file of text has them."""
+        cells = cells.str.strip_chars()
+        marks = MISSING_MARKS if self._null_values is None else ("", *self._null_values)
+        cells = cells.set(cells.is_in(marks), None)
+        if self.kind != "text":
+            numbers = to_numbers(cells, decimal)
+            rows = (numbers.is_null() & cells.is_not_null()).arg_true()
+            words = rows.filter(~self._is_missing_number(cells.gather(rows)))
+            if words.is_empty():
+                # Marks alone do not show whether "-" is a missing number or a level.
+                return self.take_numbers(numbers, place, decimal) if len(rows) < cells.count() else cells
+            if self.is_numeric or 2 * len(words) <= numbers.count() + len(words):
+                raise self._not_a_number(place(words[0]), cells[words[0]])
+            self.kind = "text"
+        if not self.as_text:
+            self._count_words(cells, place, decimal)
+        is_ascii = cells.str.len_bytes().sum() == cells.str.len_chars().sum()
+        return cells if is_ascii else cells.str.normalize("NFC")
+
+    def check(self) -> None:
+        """After the last block: refuse numbers among which one word, such as "unknown", is the rule."""
+        if self._first_word and self._n_numbers and not self._words_vary:
+            raise self._not_a_number(*self._first_word)
+
+    def finish(self, values: pl.Series) -> pl.Series:
+        """Give a block the column's final type. A column with no values at all counts as floats."""
+        if self.kind == "text" and self._all_boolean:
+            return values.cast(pl.String).str.to_lowercase().replace_strict(BOOLEANS, default=None)
+        return values.cast(self.dtype if self.kind else pl.Float64, strict=False)
+
+    def _is_missing_number(self, cells: pl.Series) -> pl.Series:
+        return matches(cells, MISSING_NUMBER if self._null_values is None else "(?i:nan)")
+
+    def _count_words(self, cells: pl.Series, place: Place, decimal: str | None) -> None:
+        """Watch for a column of numbers that has passed for text."""
+        levels, counts = cells.drop_nulls().alias("level").value_counts()
+        is_amount = matches(levels, AMOUNT)
+        is_word = ~is_amount & ~self._is_missing_number(levels)
+        words = levels.filter(is_word)
+        self._n_numbers += int(counts.filter(is_amount).sum())
+        self._n_words += int(counts.filter(is_word).sum())
+        self._all_boolean = (
+            self._all_boolean and not is_amount.any() and words.str.to_lowercase().is_in(list(BOOLEANS)).all()
+        )
+        if self._first_word is None:
+            unread = levels.filter(is_word | (is_amount & to_numbers(levels, decimal).is_null()))
+            if unread.is_empty():
+                return
+            row = cells.is_in(unread.to_list()).arg_true()[0]
+            self._first_word = (place(row), cells[row])
+        self._words_vary = self._words_vary or (words != self._first_word[1]).any()
+        if self._n_numbers >= self._n_words:
+            raise self._not_a_number(*self._first_word)
+
+    def _not_a_number(self, place: str, cell: str) -> ValueError:
+        marks = [*(self._null_values or ()), cell[:100]]
+        remedy = f"If it marks a missing value, pass null_values={marks!r}."
+        if matches(pl.Series([cell]), AMOUNT).item():
+            remedy = (
+                "Write it with digits and a sign only, or pass decimal= if the decimal mark was mistaken."
+            )
+        return ValueError(
+            f"{place}: {quoted(cell)} is not a number, but column {self.name!r} holds numbers. {remedy} "
+            f"If the line is not data, delete it. Or pass text=[{self.name!r}] or drop=[{self.name!r}]."
+        )
+
+    def _mixed(self, place: str, here: str, before: str) -> ValueError:
+        return ValueError(
+            f"{place}: column {self.name!r} holds {here}, but {before} in an earlier file. "
+            f"Pass text=[{self.name!r}] or drop=[{self.name!r}]."
+        )
+
+
+class DroppedColumn:
+    """A column that is only carried along, such as an identifier. Nothing in it is refused or changed.
+
+    It comes back as integers if that loses no digit and no leading zero, and else as the text it was.
+    """
+
+    dtype = pl.String()
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._types: set[pl.DataType] = set()
+
+    def take(self, values: pl.Series, declared: bool) -> pl.Series:
+        """Add a block. `declared` says that its file gave it its type."""
+        if declared:
+            self._types.add(values.dtype)
+            return values
+        cells = values.str.strip_chars().replace("", None)
+        if pl.String() not in self._types:
+            is_integer = cells.cast(pl.Int64, strict=False).cast(pl.String).equals(cells)
+            self._types.add(pl.Int64() if is_integer else pl.String())
+        return cells
+
+    def finish(self, values: pl.Series) -> pl.Series:
+        """Give a block the column's final type."""
+        return values.cast(next(iter(self._types)) if len(self._types) == 1 else pl.String)

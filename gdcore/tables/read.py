@@ -1,0 +1,166 @@
+"""The two ways into a table: `read_table` for memory, and `scan_table` for a stream."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gdcore.tables.files import Source, find_files
+from gdcore.tables.options import Keys, Options, as_tuple
+from gdcore.tables.stream import Stream
+
+if TYPE_CHECKING:
+    import polars as pl
+
+Marks = str | float | Iterable[str | float]
+
+
+def read_table(
+    source: Source,
+    target: Keys | None = -1,
+    *,
+    drop: Keys = (),
+    drop_missing: bool = False,
+    dtype: DTypeLike = np.float64,
+    text: Keys = (),
+    header: bool | None = None,
+    skip_lines: int | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    null_values: Marks | None = None,
+    encoding: str | None = None,
+) -> tuple[pl.DataFrame, Any]:
+    """Read a table from CSV or its relatives, gzipped or not, or from Parquet.
+
+    Parameters
+    ----------
+    source : path, glob or list of them
+        Several files are matched by column name and read one after another.
+    target : name, position, list of them, or None
+        The column or columns for `y`. Positions count the first file's columns from 0.
+    drop : name, position or list of them
+        Columns to leave out. Their cells may hold anything.
+    drop_missing : bool
+        Leave out the rows that lack a feature or a target.
+    dtype : float64 or float32
+        The type of the numeric features.
+    text : name, position or list of them
+        Columns to read as text although they hold numbers.
+    header : bool, optional
+        Whether the table starts with a row of names. Without one they are column_1, column_2, ...
+    skip_lines : int, optional
+        The number of lines above the table.
+    separator : str, optional
+        One character. A space stands for any run of spaces and tabs.
+    decimal : {".", ","}, optional
+        The decimal mark. The other of the two may separate thousands.
+    null_values : str, number or list of them, optional
+        The marks for a missing value, in place of the usual ones. An empty cell is always missing.
+    encoding : str, optional
+        The name of a Python codec.
+
+    Returns
+    -------
+    X : polars.DataFrame
+        Numbers have `dtype`, true and false are Boolean, all else is String. Missing cells are null.
+    y : polars.Series, polars.DataFrame or None
+        A frame if `target` is a list. Integers stay integers.
+
+    Raises
+    ------
+    ValueError
+        If a file is broken or ambiguous. The message has the line, its text and the remedy.
+
+    Notes
+    -----
+    The optional arguments are worked out for each file unless they are given.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "flats.csv")
+    ...     _ = path.write_text("Flats sold\\narea;floor;price\\n54,5;2;210\\n71;?;305\\n")
+    ...     X, y = read_table(path)
+    >>> X.rows(), y.to_list()
+    ([(54.5, 2.0), (71.0, None)], [210, 305])
+    """
+    from gdcore.tables.table import Table, height, without_missing
+
+    options = _options(
+        target, drop, text, null_values, drop_missing=drop_missing, dtype=dtype, header=header,
+        skip_lines=skip_lines, separator=separator, decimal=decimal, encoding=encoding,
+    )  # fmt: skip
+    table = Table(find_files(source), options, keep_dropped=False)
+    rows = table.finish(table.join(list(table.blocks())))
+    if drop_missing:
+        rows = without_missing(rows, list(rows))
+        if not height(rows):
+            raise table.nothing_left()
+    return table.frame(rows, table.features), table.target(rows)
+
+
+def scan_table(
+    source: Source,
+    target: Keys | None = -1,
+    *,
+    drop: Keys = (),
+    drop_missing: bool = False,
+    dtype: DTypeLike = np.float64,
+    text: Keys = (),
+    header: bool | None = None,
+    skip_lines: int | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    null_values: Marks | None = None,
+    encoding: str | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+) -> Stream:
+    """Open a table that may be larger than memory.
+
+    Only the top of the first file is read now. On first use the stream parses all the files, once,
+    into a cache on disk.
+
+    Parameters
+    ----------
+    source, target, drop, drop_missing, dtype, text
+        As for `read_table`.
+    header, skip_lines, separator, decimal, null_values, encoding
+        As for `read_table`.
+    cache_dir : path, optional
+        The folder for the cache, by default the system's temporary folder.
+
+    Returns
+    -------
+    Stream
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = pathlib.Path(folder, "1.csv").write_text("x,y\\n1,0\\n2,0\\n")
+    ...     _ = pathlib.Path(folder, "2.csv").write_text("y,x\\n1,3\\n")
+    ...     with scan_table(f"{folder}/*.csv", target="y") as stream:
+    ...         stream.n_rows, stream.feature_names
+    (3, ['x'])
+    """
+    from gdcore.tables.cache import Cache
+
+    options = _options(
+        target, drop, text, null_values, drop_missing=drop_missing, dtype=dtype, header=header,
+        skip_lines=skip_lines, separator=separator, decimal=decimal, encoding=encoding,
+    )  # fmt: skip
+    return Stream(Cache(find_files(source), options, cache_dir))
+
+
+def _options(
+    target: Keys | None, drop: Keys, text: Keys, null_values: Marks | None, **others: Any
+) -> Options:
+    if isinstance(target, Iterable) and not isinstance(target, str):
+        target = tuple(target)
+    marks = None if null_values is None else tuple(str(mark).strip() for mark in as_tuple(null_values))
+    return Options(target, as_tuple(drop), as_tuple(text), null_values=marks, **others)
