@@ -7,6 +7,7 @@
     columns, table      the type of a column; one table from many files
     read                `read_table` and `scan_table`
     cache, stream       the parsed table on disk; views of it
+    prefetch            reading ahead in a thread
     split               `train_test_split`
 
 Modules that import Polars are themselves imported on first use.

@@ -7,17 +7,25 @@ wherever it comes.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Literal
 
 import polars as pl
 
 from gdcore.tables.numerals import matches, to_numbers
-from gdcore.tables.spelling import AMOUNT, MISSING_MARKS, MISSING_NUMBER, quoted
+from gdcore.tables.spelling import AMOUNT, MISSING_MARKS, MISSING_NUMBER, TOTAL, quoted
 
 Place = Callable[[int], str]  # a row of a block -> its file and line
 
 BOOLEANS = {"true": True, "false": False}
+
+
+def totals_row(place: str, cell: str, name: str) -> ValueError:
+    return ValueError(
+        f"{place}: {quoted(cell)} looks like the start of a row of totals. "
+        f"Delete the line, or pass text=[{name!r}] if it is data."
+    )
 
 
 class Column:
@@ -44,7 +52,7 @@ class Column:
 
     def take_numbers(self, numbers: pl.Series, place: Place, decimal: str | None) -> pl.Series:
         """Add a block of integers or floats."""
-        if numbers.dtype.is_float() and numbers.sum() != numbers.sum():
+        if numbers.dtype.is_float() and math.isnan(numbers.sum()):
             numbers = numbers.fill_nan(None)
         if self._null_values:  # -999 also stands for -999.0
             marks = pl.Series(self._null_values)
@@ -89,7 +97,7 @@ class Column:
         if not self.as_text:
             self._count_words(cells, place, decimal)
         is_ascii = cells.str.len_bytes().sum() == cells.str.len_chars().sum()
-        return cells if is_ascii else cells.str.normalize("NFC")
+        return cells if is_ascii else cells.str.normalize("NFC").str.replace_all("\u00a0", " ")
 
     def check(self) -> None:
         """After the last block: refuse numbers among which one word, such as "unknown", is the rule."""
@@ -99,7 +107,11 @@ class Column:
     def finish(self, values: pl.Series) -> pl.Series:
         """Give a block the column's final type. A column with no values at all counts as floats."""
         if self.kind == "text" and self._all_boolean:
-            return values.cast(pl.String).str.to_lowercase().replace_strict(BOOLEANS, default=None)
+            return (
+                values.cast(pl.String)
+                .str.to_lowercase()
+                .replace_strict(BOOLEANS, default=None, return_dtype=pl.Boolean)
+            )
         return values.cast(self.dtype if self.kind else pl.Float64, strict=False)
 
     def _is_missing_number(self, cells: pl.Series) -> pl.Series:
@@ -127,6 +139,8 @@ class Column:
             raise self._not_a_number(*self._first_word)
 
     def _not_a_number(self, place: str, cell: str) -> ValueError:
+        if matches(pl.Series([cell]), TOTAL).item():
+            return totals_row(place, cell, self.name)
         marks = [*(self._null_values or ()), cell[:100]]
         remedy = f"If it marks a missing value, pass null_values={marks!r}."
         if matches(pl.Series([cell]), AMOUNT).item():

@@ -19,13 +19,16 @@ from gdcore.tables.options import as_tuple
 
 Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-BLOCK_BYTES = 1 << 23  # large enough for Polars to use its threads, small enough to stay in cache
+BLOCK_BYTES = 1 << 24  # Polars reads blocks of this size as fast as a whole file
 HEAD_BYTES = 1 << 16  # the first block is read as text to learn the types, so it is small
 HEAD_LINES = 20  # ... but has enough lines to show the layout of a very wide table
 ENCODING_BYTES = 1 << 20  # the start of a file that is shown to charset-normalizer
 LONGEST_ROW_BYTES = 1 << 24  # bounds memory when a file has no line ends
 LONGEST_QUOTE_BYTES = 1 << 20  # how long a block waits for a quote to close
+NUL_SHARE = 0.2  # more than this is a binary file, or UTF-16 without its mark
 
+# Offered all that it knows, charset-normalizer often takes a table with few words for a rare code page.
+ENCODINGS = ["utf_8", "utf_16", "cp949", "cp1252"]
 OTHER_FORMATS = {
     b"PK\x03\x04": "a zip archive or a workbook",
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
@@ -116,12 +119,16 @@ def _encoding(start: bytes, path: Path) -> str:
         # End on a line, so as not to split a character. In UTF-16 that takes an even count.
         end = max(start.rfind(b"\n"), start.rfind(b"\r")) + 1 or len(start)
         start = start[: end + (end % 2 if b"\0" in start else 0)]
-    match = from_bytes(start, preemptive_behaviour=False).best()
-    if match is None:
+    # Numbers and separators look like noise to the library, so it is told to put up with any.
+    matches = from_bytes(start, cp_isolation=ENCODINGS, threshold=1.0, preemptive_behaviour=False)
+    names = [name for match in matches for name in match.could_be_from_charset]
+    name = "utf_8" if "utf_8" in names else next(iter(names), None)
+    if name is None or (name != "utf_16" and count_byte(start, "\0") > NUL_SHARE * len(start)):
         raise ValueError(
-            f"{path} does not look like text. If it is, pass its encoding, as in encoding='cp949'."
+            f"{path} is not text in UTF-8, cp949, cp1252 or UTF-16 with a byte-order mark. Pass its "
+            "encoding, as in encoding='utf-16-le'."
         )
-    return match.encoding
+    return name
 
 
 def _whole_rows(read: Callable[[int], bytes], path: Path) -> Iterator[bytes]:

@@ -20,6 +20,8 @@ _is_number = re.compile(ANY_NUMBER).fullmatch
 _is_missing = re.compile(MISSING_NUMBER).fullmatch
 # Something that no one would call a column: a number, a date, a time or a boolean.
 _is_value = re.compile(rf"{AMOUNT}|\d+[-/.:]\d+[-/.:][-+/.:\dTZ ]+|\d+:\d\d|(?i:true|false)").fullmatch
+# Under a header: a ruled line, or a row of units that gives none.
+_is_rule = re.compile(r"[-=+]+").fullmatch
 _is_several_numbers = re.compile(rf"{ANY_NUMBER} +{ANY_NUMBER}(?: +[-+.\d]+)*").fullmatch
 
 
@@ -88,6 +90,15 @@ def find_layout(text: str, options: Options, file: str) -> Layout:
     header = _find_header(sample, options, file)
     if header is not None:
         first_line = header.line + header.text.count("\n") + 1
+        below = next((row for row in sample.rows if row.line >= first_line), None)
+        if below and _is_rule("".join(below.cells)):
+            first_line = below.line + 1
+        elif below and _continues_header(header, below, sample) and options.null_values is None:
+            raise ValueError(
+                f"{file}, line {below.line}: {quoted(below.text)} looks like a second row of names, or of "
+                f"units. If it has the names, pass skip_lines={below.line - 1}. Otherwise delete it, or "
+                "pass null_values if it marks missing values."
+            )
         return _with_names(sample, header.cells, first_line)
     first_line = _first_row(sample, options, file).line
     # numpy.savetxt, among others, writes the names as a comment.
@@ -150,6 +161,15 @@ def _is_indexed(row: Record, sample: _Sample) -> bool:
     return row is sample.rows[0] and sample.width == 2 and not row.cells[0]
 
 
+def _continues_header(header: Record, row: Record, sample: _Sample) -> bool:
+    """Whether a row has words over the numbers, and too many of them for a slip in a row of data."""
+    columns = zip(*(other.cells for other in sample.body if other.line > row.line), strict=False)
+    cells = [cell for cell, column in zip(row.cells, columns, strict=False) if _holds_values(column)]
+    n_words = sum(not _is_missing(cell) for cell in cells)
+    has_gaps = not all(header.cells[: header.extent]) or not all(row.cells[: row.extent])
+    return n_words > (0 if has_gaps else 1) and not any(map(_is_value, cells))
+
+
 def _is_data(row: Record) -> bool:
     return row.extent > 1 and all(_is_number(cell) or not cell for cell in row.cells)
 
@@ -203,8 +223,11 @@ def _are_names(row: Record, sample: _Sample) -> bool:
 
 def _first_row(sample: _Sample, options: Options, file: str) -> Record:
     """Where a table without a header starts. Only a line that cannot be part of it is passed over."""
+    starts_with_values = _holds_values(tuple(row.cells[0] for row in sample.body))
     for row in sample.rows:
-        if sample.fits(row):
+        first = row.cells[0]
+        is_padded_title = row.extent == 1 and sample.extent > 2 and starts_with_values
+        if sample.fits(row) and (not is_padded_title or _is_value(first) or _is_missing(first)):
             return row
         is_title = options.skip_lines is None and not any(map(_is_value, row.cells))
         # One name over "1,5" may be a single column with decimal commas.

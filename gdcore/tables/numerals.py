@@ -13,9 +13,9 @@ def matches(cells: pl.Series, pattern: str) -> pl.Series:
     return cells.str.contains(f"^(?:{pattern})$").fill_null(False)
 
 
-def plain_numbers(cells: pl.Series, decimal: str | None) -> pl.Series | None:
+def plain_numbers(cells: pl.Series, decimal: str | None, known_floats: bool) -> pl.Series | None:
     """The column as integers or floats, if Polars can read every cell as it stands."""
-    for dtype in (pl.Int64, pl.Float64) if decimal == "." else (pl.Int64,):
+    for dtype in [pl.Int64] * (not known_floats) + [pl.Float64] * (decimal == "."):
         numbers = cells.cast(dtype, strict=False)
         if numbers.null_count() == cells.null_count():
             return numbers

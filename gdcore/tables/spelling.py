@@ -24,6 +24,8 @@ NUMBER = {".": _number(".", ","), ",": _number(",", ".")}
 ANY_NUMBER = rf"(?:{NUMBER['.']}|{NUMBER[',']}|[-+]?(?i:inf|infinity))"
 # A number with a currency, a percent sign or an accountant's minus. It is not read, but nor is it text.
 AMOUNT = rf"[-(]?[$€£¥₩₹]?\s?{ANY_NUMBER}\s?[%$€£¥₩₹]?[-)]?"
+# The label of a row of totals.
+TOTAL = r"(?i:(?:grand |sub)?totals?|sum|summe|gesamt|합계|총계|合計|合计|总计):?"
 
 QUOTED_CHARACTERS = 60  # of a line or a cell in a message
 
@@ -34,5 +36,5 @@ def quoted(text: str) -> str:
 
 
 def folded(name: str) -> str:
-    """A column's name without the differences that people do not mean: case, spacing, composition."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+    """A column's name without the differences that people do not mean: case, spaces, underscores."""
+    return " ".join(unicodedata.normalize("NFC", name).casefold().replace("_", " ").split())

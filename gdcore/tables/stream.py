@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from gdcore.shuffling import windows
 from gdcore.tables.options import as_tuple
+from gdcore.tables.prefetch import prefetched
 
 if TYPE_CHECKING:
     import polars as pl
@@ -174,17 +175,9 @@ class Stream:
         self, lengths: list[int], batch_size: int, rng: np.random.Generator | None
     ) -> Iterator[tuple[Any, Any]]:
         window_rows = max(1, -(-WINDOW_PARTS * max(self._cache.lengths) // batch_size)) * batch_size
-        epoch = windows(lengths, window_rows, rng)
-
-        def next_window() -> tuple[Any, Any, int] | None:
-            slices = next(epoch, None)
-            return None if slices is None else self._window(slices, rng)
-
-        with ThreadPoolExecutor(1, thread_name_prefix="gdcore-batches") as reader:
-            ahead = reader.submit(next_window)
-            while (window := ahead.result()) is not None:
-                ahead = reader.submit(next_window)
-                X, y, n_rows = window
+        epoch = (self._window(slices, rng) for slices in windows(lengths, window_rows, rng))
+        with closing(prefetched(epoch)) as ready:
+            for X, y, n_rows in ready:
                 for start in range(0, n_rows, batch_size):
                     rows = slice(start, start + batch_size)
                     yield X[rows], None if y is None else y[rows]

@@ -14,11 +14,12 @@ import polars as pl
 
 from gdcore.tables import files
 from gdcore.tables.blocks import Block, Types, decode, parse_block
-from gdcore.tables.columns import Column, DroppedColumn, Place
+from gdcore.tables.columns import Column, DroppedColumn, Place, totals_row
 from gdcore.tables.layout import find_layout
 from gdcore.tables.numerals import find_decimal, matches, plain_numbers
 from gdcore.tables.options import Key, Options, as_tuple
-from gdcore.tables.spelling import folded, quoted
+from gdcore.tables.prefetch import prefetched
+from gdcore.tables.spelling import TOTAL, folded, quoted
 
 # Columns by their index in the table. Names go on last, as Polars reads "*" or "^a$" as a pattern.
 Rows = dict[int, pl.Series]
@@ -26,7 +27,6 @@ Progress = Callable[[int, int], None]
 
 PARQUET_BLOCK_CELLS = 1 << 23  # 64 MB of floats: a row group is decoded again for each block that it spans
 LISTED_NAMES = 12  # in a message
-TOTAL = r"(?i:(?:grand |sub)?totals?|sum|summe|gesamt|합계|총계|合計|合计|总计):?"
 
 
 class Table:
@@ -37,7 +37,11 @@ class Table:
         self.float_type = pl.Float32() if np.dtype(options.dtype) == np.float32 else pl.Float64()
         self._keep_dropped = keep_dropped
         header = _header(paths[0], options)
-        self.names = _unique_names(header)
+        self.names: list[str] = []
+        self._indices: dict[str, int] = {}
+        self._alike: dict[str, list[int]] = {}
+        for name in _unique_names(header):
+            self._add_name(name)
         self._unnamed = {index for index, name in enumerate(header) if not name}
         self.targets = [self.index(key, "target") for key in as_tuple(options.target)]
         if options.target is not None and (not self.targets or len(set(self.targets)) < len(self.targets)):
@@ -48,7 +52,7 @@ class Table:
             if isinstance(key, str) and self._find(key) is None:
                 later = (name for path in paths[1:] for name in _header(path, options))
                 if any(folded(name) == folded(key) for name in later):
-                    self.names.append(key)
+                    self._add_name(key)
         self.dropped = {
             i: DroppedColumn(self.names[i]) for i in (self.index(k, "drop") for k in options.drop)
         }
@@ -56,9 +60,9 @@ class Table:
             raise ValueError(
                 f"Column {self.names[index]!r} is both the target and in drop. Name another target."
             )
-        as_text = {self.index(key, "text") for key in options.text}
+        self._as_text = {self.index(key, "text") for key in options.text}
         self.columns = {
-            index: Column(name, options.null_values, index in as_text)
+            index: Column(name, options.null_values, index in self._as_text)
             for index, name in enumerate(self.names)
             if index not in self.dropped
         }
@@ -103,6 +107,11 @@ class Table:
             )
         for column in self.columns.values():
             column.check()
+        if len(self.names) == 1 and self.targets and self.columns[0].kind == "text":
+            raise ValueError(
+                f"{self.paths[0]} reads as one column of text, {quoted(self.names[0])}, which leaves no "
+                "features. Pass its separator, or target=None."
+            )
         self.features = [i for i in self.features if self.columns[i].kind or i not in self._unnamed]
         if progress:
             progress(total, total)
@@ -152,16 +161,21 @@ class Table:
         )
 
     def _find(self, name: str) -> int | None:
-        if name in self.names:
-            return self.names.index(name)
-        alike = [index for index, other in enumerate(self.names) if folded(other) == folded(name)]
+        """The column of this name, or else the only one that is nearly so called."""
+        if name in self._indices:
+            return self._indices[name]
+        alike = self._alike.get(folded(name), [])
         return alike[0] if len(alike) == 1 else None
+
+    def _add_name(self, name: str) -> None:
+        self._indices[name] = len(self.names)
+        self._alike.setdefault(folded(name), []).append(len(self.names))
+        self.names.append(name)
 
     def _match(self, header: list[str], path: Path) -> list[int]:
         """The table's index for each column of a file."""
         names = _unique_names(header)
-        exact = {name: index for index, name in enumerate(self.names)}
-        found = [exact[name] if name in exact else self._find(name) for name in names]
+        found = [self._find(name) for name in names]
         indices = [index for index in found if index is not None]
         extra = [name for name, index in zip(names, found, strict=True) if index is None]
         absent = [self.names[index] for index in sorted(self.columns.keys() - indices)]
@@ -187,14 +201,17 @@ class Table:
         return rows
 
     def _text(self, path: Path) -> Iterator[tuple[Rows, int]]:
-        with closing(files.text_blocks(path, self.options.encoding)) as source:
+        with (
+            closing(files.text_blocks(path, self.options.encoding)) as source,
+            closing(prefetched(source)) as rest,
+        ):
             head, used = next(source, (b"", 0))
             layout = find_layout(decode(head, str(path), 1), self.options, str(path))
             indices = dict(zip(layout.names, self._match(list(layout.names.values()), path), strict=True))
             line, decimal = layout.first_line, self.options.decimal
             types: Types = {}  # of the columns that Polars can parse without help
             last = None
-            for data, used in chain([(head.split(b"\n", line - 1)[-1], used)], source):  # noqa: B020
+            for data, used in chain([(head.split(b"\n", line - 1)[-1], used)], rest):  # noqa: B020
                 block = parse_block(data, line, layout, types, str(path))
                 line = block.next_line
                 if not len(block.lines):
@@ -224,15 +241,16 @@ class Table:
                     rows[index] = self.dropped[index].take(cells, declared=False)
                 continue
             column = self.columns[index]
-            if cells.dtype != pl.String:
-                rows[index] = column.take_numbers(cells, block.place, decimal)
-            elif column.kind != "text" and (numbers := plain_numbers(cells, decimal)) is not None:
-                rows[index] = column.take_numbers(numbers, block.place, decimal)
-                if column.is_numeric:
-                    types[position] = column.dtype if decimal == "." else numbers.dtype
-            else:
+            numbers = None if cells.dtype == pl.String else cells
+            if numbers is None and column.kind != "text":
+                numbers = plain_numbers(cells, decimal, known_floats=column.kind == "float")
+            if numbers is None:
                 rows[index] = column.take_cells(cells, block.place, decimal)
                 types.pop(position, None)
+            else:
+                rows[index] = column.take_numbers(numbers, block.place, decimal)
+                if column.is_numeric:
+                    types[position] = numbers.dtype
         return rows
 
     def _check_no_total(self, block: Block, indices: dict[int, int]) -> None:
@@ -241,14 +259,8 @@ class Table:
             cells = block.columns[position]
             if cells.dtype != pl.String or not matches(cells.tail(1).str.strip_chars(), TOTAL).item():
                 continue
-            name = self.names[index]
-            if (cells == cells[-1]).sum() == 1 and index not in {
-                self.index(k, "text") for k in self.options.text
-            }:
-                raise ValueError(
-                    f"{block.place(-1)}: {quoted(cells[-1])} looks like the start of a row of totals. "
-                    f"Delete the line, or pass text=[{name!r}] if it is data."
-                )
+            if (cells == cells[-1]).sum() == 1 and index not in self._as_text:
+                raise totals_row(block.place(-1), cells[-1], self.names[index])
 
     def _parquet(self, path: Path) -> Iterator[tuple[Rows, int]]:
         indices = self._match(_header(path, self.options), path)
