@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -63,6 +64,16 @@ def parse_block(data: bytes, line: int, layout: Layout, types: Types, file: str)
     block = Block(file, frame.get_columns(), lines, line + n_lines)
     _check_unnamed_are_empty(block, layout)
     return block
+
+
+def parse_blocks(
+    texts: Iterator[tuple[bytes, int]], line: int, layout: Layout, types: Types, file: str
+) -> Iterator[tuple[Block, int]]:
+    """Parse consecutive blocks from `text_blocks`, each with `types` as they are by then."""
+    for data, used in texts:
+        block = parse_block(data, line, layout, dict(types), file)
+        line = block.next_line
+        yield block, used
 
 
 def _read(data: bytes, separator: str, width: int, types: Types) -> pl.DataFrame | None:

@@ -163,12 +163,18 @@ def _copy(values: pl.Series, out: np.ndarray) -> None:
 
 
 def _store(values: pl.Series, spool: Spool) -> Reader:
-    """Store numbers as an array, and anything else as an array of codes into its distinct values."""
+    """Store numbers as an array, and text as an array of codes into its distinct values."""
     if values.dtype.is_numeric() and (values.dtype.is_float() or not values.has_nulls()):
         array = spool.add(values.to_numpy())
         return lambda rows: pl.Series(array()[rows], nan_to_null=True)
-    codes = spool.add(values.rank("dense").fill_null(0).to_numpy())
-    levels = _store_whole(pl.concat([values.clear(1), values.drop_nulls().unique().sort()]), spool)
+    if values.dtype.is_numeric():
+        array, missing = spool.add(values.fill_null(0).to_numpy()), spool.add(values.is_null().to_numpy())
+        return lambda rows: pl.Series(array()[rows]).set(pl.Series(missing()[rows]), None)
+    distinct = values.drop_nulls().unique()
+    codes = spool.add(
+        values.cast(pl.Enum(distinct)).to_physical().cast(pl.UInt32).fill_null(len(distinct)).to_numpy()
+    )
+    levels = _store_whole(distinct.extend_constant(None, 1), spool)
     return lambda rows: levels(codes()[rows])
 
 

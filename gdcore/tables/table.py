@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from itertools import chain
 from numbers import Integral
 from pathlib import Path
@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from gdcore.tables import files
-from gdcore.tables.blocks import Block, Types, decode, parse_block
+from gdcore.tables.blocks import Block, Types, decode, parse_block, parse_blocks
 from gdcore.tables.columns import Column, DroppedColumn, Place, totals_row
 from gdcore.tables.layout import find_layout
 from gdcore.tables.numerals import find_decimal, matches, plain_numbers
@@ -201,19 +201,20 @@ class Table:
         return rows
 
     def _text(self, path: Path) -> Iterator[tuple[Rows, int]]:
-        with (
-            closing(files.text_blocks(path, self.options.encoding)) as source,
-            closing(prefetched(source)) as rest,
-        ):
-            head, used = next(source, (b"", 0))
+        with ExitStack() as stack:
+            source = stack.enter_context(closing(files.text_blocks(path, self.options.encoding)))
+            head, head_used = next(source, (b"", 0))
             layout = find_layout(decode(head, str(path), 1), self.options, str(path))
             indices = dict(zip(layout.names, self._match(list(layout.names.values()), path), strict=True))
-            line, decimal = layout.first_line, self.options.decimal
-            types: Types = {}  # of the columns that Polars can parse without help
-            last = None
-            for data, used in chain([(head.split(b"\n", line - 1)[-1], used)], rest):  # noqa: B020
-                block = parse_block(data, line, layout, types, str(path))
-                line = block.next_line
+            # The columns that Polars can parse without help. They affect speed only, so may lag a block.
+            types: Types = {}
+            body = head.split(b"\n", layout.first_line - 1)[-1]
+            first = parse_block(body, layout.first_line, layout, types, str(path))
+            # Reading, parsing and typing overlap, which keeps the cores as busy as one call of Polars does.
+            texts = stack.enter_context(closing(prefetched(source)))
+            later = parse_blocks(texts, first.next_line, layout, types, str(path))
+            decimal, last = self.options.decimal, None
+            for block, used in chain([(first, head_used)], stack.enter_context(closing(prefetched(later)))):
                 if not len(block.lines):
                     continue
                 if decimal is None:
