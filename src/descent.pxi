@@ -41,27 +41,33 @@ cdef bint take_step(
 cdef class Stepper:
     """Heavy-ball descent on `parameters` and `velocity`, which it changes in place.
 
-    A step is refused if the objective is NaN, infinite or above `ceiling`.
+    A step is refused if the objective is NaN, infinite, or over `growth` times the larger of `least_loss`
+    and `first_loss`. The first step sets `first_loss`, if that is NaN.
     """
 
     cdef Rule rule
     cdef double[:, ::1] parameters, velocity
     cdef const double[::1] scale
-    cdef double ceiling
+    cdef double growth, least_loss
+    cdef readonly double first_loss
 
     def __cinit__(
         self, double[:, ::1] parameters not None, double[:, ::1] velocity not None,
-        const double[::1] scale not None, double l2, double momentum, double ceiling,
+        const double[::1] scale not None, double l2, double momentum,
+        double growth=INFINITY, double least_loss=1, double first_loss=NAN,
     ):
         self.rule = Rule(parameters.shape[0], parameters.shape[1] - 1, l2, momentum, NULL)
         check_parameters("parameters", parameters, max(self.rule.outputs, 1), max(self.rule.columns, 0))
         check_parameters("velocity", velocity, self.rule.outputs, self.rule.columns)
         self.rule.scale = optional_vector("scale", scale, parameters.shape[1])
-        self.parameters, self.velocity, self.scale, self.ceiling = parameters, velocity, scale, ceiling
+        self.parameters, self.velocity, self.scale = parameters, velocity, scale
+        self.growth, self.least_loss, self.first_loss = growth, least_loss, first_loss
 
     cdef bint advance(self, double rate, double* gradient, double* loss, double* norm) noexcept nogil:
         loss[0] += add_penalty(&self.rule, &self.parameters[0, 0], gradient, norm)
-        if not (loss[0] <= self.ceiling and isfinite(loss[0]) and isfinite(norm[0])):
+        if isnan(self.first_loss):
+            self.first_loss = loss[0]
+        if not isfinite(loss[0] + norm[0]) or loss[0] > self.growth * max(self.first_loss, self.least_loss):
             return False
         return take_step(&self.rule, rate, gradient, &self.parameters[0, 0], &self.velocity[0, 0])
 

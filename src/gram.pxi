@@ -91,8 +91,8 @@ def gram(
         job.tile = reserve(&used, job.tile_rows * job.stride * sizeof(real))
         job.partial = reserve(&used, job.size * job.stride * sizeof(real))
         row_work = 0.25 * job.size * job.stride
-    cdef Py_ssize_t chunk_rows = rows_per_chunk(job.rows.length, row_work, fewest_rows, job.tile_rows)
-    cdef Crew crew = Crew.hire(job.rows.length, chunk_rows, used, job.size * job.stride, threads)
+    cdef Workload load = Workload(job.rows.length, job.tile_rows, fewest_rows, row_work)
+    cdef Crew crew = Crew.hire(load, used, job.size * job.stride, threads)
     with nogil:
         crew.run(kernel, &job, 0, job.rows.length)
         for i in range(job.size):

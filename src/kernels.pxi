@@ -11,9 +11,10 @@
 # Scores and residuals are stored output by output, so that the loss runs across rows, a vector at a time.
 
 cimport cython
+from cpython.exc cimport PyErr_CheckSignals
 from cython.parallel cimport prange, threadid
 from libc.float cimport DBL_MAX, FLT_MAX
-from libc.math cimport INFINITY, fabs, isfinite, sqrt
+from libc.math cimport INFINITY, NAN, fabs, isfinite, isnan, sqrt
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
@@ -34,3 +35,4 @@ include "passes.pxi"
 include "gram.pxi"
 include "moments.pxi"
 include "rescale.pxi"
+include "elementwise.pxi"

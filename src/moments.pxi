@@ -219,8 +219,8 @@ def moments(Rows rows not None, const double[::1] weights, int threads, double[:
         job.row_weights = reserve(&used, padded(job.tile_rows) * size)
         job.lanes = reserve(&used, 4 * job.stride * (LANES if job.by_column else 1) * size)
         row_work = 2.0 * job.stride
-    cdef Py_ssize_t chunk_rows = rows_per_chunk(job.rows.length, row_work, fewest_rows, job.tile_rows)
-    cdef Crew crew = Crew.hire(job.rows.length, chunk_rows, used, 4 * job.stride + 1, threads)
+    cdef Workload load = Workload(job.rows.length, job.tile_rows, fewest_rows, row_work)
+    cdef Crew crew = Crew.hire(load, used, 4 * job.stride + 1, threads)
     crew.merge = merge_moments
     with nogil:
         crew.run(kernel, &job, 0, job.rows.length)

@@ -35,8 +35,7 @@ cdef class Pass:
         plan.weights.data, plan.intercepts = <real*>self.parameters.data, <double*>(self.parameters.data + used)
         self.batch_rows = min(batch_rows, plan.rows.length) if batch_rows > 0 else plan.rows.length
         self.crew = Crew.hire(
-            self.batch_rows,
-            chunk_rows_of(plan, self.batch_rows),
+            workload_of(plan, self.batch_rows),
             plan.scratch_bytes,
             1 if y is None else plan.weight_count + outputs + 1,
             threads,

@@ -70,15 +70,15 @@ cdef void lay_out(Plan* plan, bint shuffled) noexcept nogil:
     plan.scratch_bytes = used
 
 
-cdef Py_ssize_t chunk_rows_of(const Plan* plan, Py_ssize_t rows) noexcept nogil:
+cdef Workload workload_of(const Plan* plan, Py_ssize_t rows) noexcept nogil:
     cdef const Table* table = plan.rows.table
     cdef double row_cells = plan.columns
-    cdef Py_ssize_t fewest_rows = 128  # so that merging a chunk's gradient costs little beside finding it
+    cdef Py_ssize_t fewest_rows = 128
     if table.sparse:
         row_cells = 1.0 + table.stored / <double>max(table.cells.rows, 1)
         fewest_rows = max(fewest_rows, <Py_ssize_t>(8 * plan.columns / row_cells))
         row_cells *= 16  # scalar work
-    return rows_per_chunk(rows, (row_cells + 32) * (plan.outputs + 1) / 2, fewest_rows, plan.tile_rows)
+    return Workload(rows, plan.tile_rows, fewest_rows, (row_cells + 32) * (plan.outputs + 1) / 2)
 
 
 cdef void load_parameters(Plan* plan, const double* parameters, const double* offset) noexcept nogil:

@@ -60,7 +60,7 @@ def rescale(
     job.cells = Matrix(<const char*>&X[0, 0], X.shape[0], X.shape[1], X.strides[0], X.strides[1], size == 8)
     job.out = Matrix(<const char*>&out[0, 0], X.shape[0], X.shape[1], out.strides[0], out.strides[1], size == 8)
     job.terms, job.lowest, job.highest = &terms[0, 0], lowest, highest
-    cdef Crew crew = Crew.hire(X.shape[0], rows_per_chunk(X.shape[0], 4.0 * X.shape[1], 16, 16), 0, 1, threads)
+    cdef Crew crew = Crew.hire(Workload(X.shape[0], 16, 16, 4.0 * X.shape[1]), 0, 1, threads)
     with nogil:
         crew.run(rescale_chunk, &job, 0, X.shape[0])
     return crew.total[0] == 0

@@ -10,8 +10,16 @@ ctypedef fused word:
     uint32_t
     uint64_t
 
+ctypedef fused index:
+    int32_t
+    int64_t
 
-cdef int check(bint condition, str message) except -1:
+ctypedef fused entry_type:
+    int32_t
+    double
+
+
+cdef inline int check(bint condition, str message) except -1:
     if not condition:
         raise ValueError(message)
     return 0
@@ -50,12 +58,26 @@ def number_values(
     return found
 
 
-def renumber(int32_t[::1] codes not None, const int32_t[::1] numbers not None):
-    """codes = numbers[codes], in place."""
+def number_objects(object[:] values not None, int32_t[::1] codes not None):
+    """Number the distinct objects in order of appearance, and return them."""
+    cdef dict numbers = {}
     cdef Py_ssize_t i
+    check(codes.shape[0] == values.shape[0], "codes must be as long as values.")
+    for i in range(values.shape[0]):
+        number = numbers.get(values[i])
+        if number is None:
+            number = numbers[values[i]] = len(numbers)
+        codes[i] = number
+    return list(numbers)
+
+
+def look_up(const int32_t[::1] codes not None, const entry_type[::1] table not None, entry_type[:] out not None):
+    """out = table[codes]"""
+    cdef Py_ssize_t i
+    check(codes.shape[0] == out.shape[0], "out must be as long as codes.")
     for i in range(codes.shape[0]):
-        check(0 <= codes[i] < numbers.shape[0], "A code is out of range.")
-        codes[i] = numbers[codes[i]]
+        check(0 <= codes[i] < table.shape[0], "A code is out of range.")
+        out[i] = table[codes[i]]
 
 
 def add_by_code(const int32_t[::1] codes not None, const double[::1] weights, double[::1] totals not None):
@@ -116,3 +138,12 @@ def read_probability_rows(const floating[:, :] rows not None, double tolerance, 
                 wrong = i
                 break
     return wrong, one_hot
+
+
+def multiply_columns(floating[::1] values not None, const index[::1] columns not None, const double[::1] factors):
+    """Multiply each stored value of a CSR matrix by the factor of its column, in place."""
+    cdef Py_ssize_t i
+    check(factors is not None and columns.shape[0] == values.shape[0], "Each value needs a column.")
+    for i in range(values.shape[0]):
+        check(0 <= columns[i] < factors.shape[0], "A column is out of range.")
+        values[i] = <floating>(values[i] * factors[columns[i]])

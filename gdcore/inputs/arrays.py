@@ -1,0 +1,69 @@
+"""Arrays, sparse matrices and weights: checked, and copied only if the kernels cannot read them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from gdcore import _native
+from gdcore.sources.block import Matrix
+
+FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+
+
+def as_matrix(X: Any, name: str = "X") -> Matrix:
+    """NaN and inf pass: the kernels find them at no cost."""
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in FLOATS and X.flags.aligned:
+        return X
+    if sparse.issparse(X):
+        return _as_csr(X)
+    if isinstance(X, np.ma.MaskedArray):
+        X = X.astype(X.dtype if X.dtype in FLOATS else np.float64).filled(np.nan)
+    X = check_array(X, dtype=list(FLOATS), ensure_all_finite=False, input_name=name)
+    return np.require(X, X.dtype.newbyteorder("="), ["ALIGNED", "ENSUREARRAY"])
+
+
+def _as_csr(X: Any) -> Matrix:
+    """SciPy trusts a matrix's indices as it converts it, so they are checked first."""
+    if X.ndim != 2 or 0 in X.shape:
+        raise ValueError(f"X must have rows and columns, but this sparse matrix has shape {X.shape}.")
+    if X.dtype.kind == "c":
+        raise ValueError("Complex data not supported.")
+    try:
+        if X.format in ("csc", "bsr"):
+            X = X.copy()
+            X.check_format(full_check=True)
+        elif X.format == "coo":
+            X = sparse.coo_array((X.data, X.coords), X.shape)
+        X = X.tocsr()
+        index_type = np.result_type(X.indices, X.indptr, np.int32)
+        arrays = (
+            np.require(X.data, X.dtype if X.dtype in FLOATS else np.float64, "CA"),
+            np.require(X.indices, index_type, "CA"),
+            np.require(X.indptr, index_type, "CA"),
+        )
+        X = sparse.csr_array(arrays, X.shape)
+    except ValueError as error:
+        raise ValueError(f"The sparse matrix is malformed: {error}.") from error
+    if not _native.f64.Rows(X).canonical:
+        X = X.copy()
+        X.sum_duplicates()
+    return X
+
+
+def as_weights(sample_weight: Any, rows: int, start: int = 0) -> np.ndarray:
+    """One finite weight, not below 0, for each of `rows` rows that begin at position `start`."""
+    weights = np.asarray(sample_weight, dtype=np.float64)
+    if weights.ndim == 0:
+        weights = np.full(rows, weights)
+    if weights.shape != (rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}, but X has {rows:,} rows.")
+    if not (weights.min() >= 0 and weights.max() < np.inf):
+        row = int(np.argmin((weights >= 0) & (weights < np.inf)))
+        raise ValueError(
+            f"sample_weight is {weights[row]} in row {start + row:,}. Weights must be finite and not negative."
+        )
+    return np.require(weights, requirements="CA")

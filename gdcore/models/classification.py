@@ -1,0 +1,158 @@
+"""Logistic and softmax regression."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.exceptions import DataConversionWarning
+
+from gdcore._native import CLASS_NUMBERS, LOG_PROBABILITIES, PROBABILITIES, SCORES, SIGMOID, SOFTMAX
+from gdcore.inputs.classes import Classes, class_numbers, listed
+from gdcore.inputs.parts import Part
+from gdcore.inputs.tables import Table, as_table
+from gdcore.models.model import Model
+from gdcore.models.options import PARAMETERS
+from gdcore.models.training import Targets
+from gdcore.sources.source import Source
+
+CLASSIFIER_PARAMETERS = f"""{PARAMETERS}
+    class_weight : dict, "balanced" or None
+        A factor for the weight of each class's rows. "balanced" makes the classes weigh alike."""
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Classifier(ClassifierMixin, Model):
+    class_weight: Mapping[Any, float] | Literal["balanced"] | None = None
+
+    _estimator_kind = "classifier"
+    _sigmoid_for_two = True
+
+    def partial_fit(self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None) -> Self:
+        """One pass of gradient descent over these rows, going on from the last.
+
+        The first call lists all the `classes`, unless its own rows show every one.
+        """
+        return self._partial_fit(X, y, sample_weight, classes)
+
+    def predict(self, X: Any) -> Any:
+        """The likeliest class of each row."""
+        labels = self.classes_ if self._columns else None
+        return self._for_rows(X, CLASS_NUMBERS, lambda numbers, _: labels[numbers[:, 0].astype(np.intp)])
+
+    def predict_proba(self, X: Any) -> Any:
+        """A probability for each row and each of `classes_`."""
+        return self._for_rows(X, PROBABILITIES, _in_precision_of)
+
+    def predict_log_proba(self, X: Any) -> Any:
+        """The logarithms of `predict_proba`, which stay finite where that is 0."""
+        return self._for_rows(X, LOG_PROBABILITIES, _in_precision_of)
+
+    def decision_function(self, X: Any) -> Any:
+        """The scores. For two classes there is one: the log-odds of the second."""
+        return self._for_rows(X, SCORES, lambda scores, X: _in_precision_of(_one_for_two(scores), X))
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The share of rows that `predict` gets right. y may also be one-hot rows."""
+        linear_map, labels = self._map(X), self.classes_
+
+        def tally(part: Part) -> tuple[float, Classes]:
+            numbered, from_rows, _ = part.labels
+            truth = numbered.look_up(class_numbers(numbered.values, labels, from_rows))
+            right = linear_map.apply(part.X, part.start, CLASS_NUMBERS)[:, 0] == truth
+            return float(right.sum() if part.weights is None else part.weights @ right), Classes.of(part)
+
+        right, found = self._open(X, y, sample_weight).reduce(tally, lambda a, b: (a[0] + b[0], a[1].merge(b[1])))
+        unknown = class_numbers(found.labels, labels, found.from_rows) < 0
+        if unknown.any():
+            mismatch = f"y has the labels {listed(found.labels[unknown])}, but the classes are {listed(labels)}."
+            if unknown.all():
+                raise ValueError(f"No label of y is a class that the model knows: {mismatch} Make them match.")
+            warnings.warn(f"{mismatch} Those rows count as wrong.", stacklevel=2)
+        if not found.totals.any():
+            raise ValueError("The rows' weights must not all be zero.")
+        return right / float(found.totals.sum())
+
+    def _find_targets(self, parts: Source[Part], resumes: bool, online: bool = False, classes: Any = None) -> Targets:
+        if not (self.class_weight is None or isinstance(self.class_weight, Mapping) or self.class_weight == "balanced"):
+            raise ValueError(f'class_weight must be a dict, "balanced" or None, not {self.class_weight!r}.')
+        if online and self.class_weight == "balanced":
+            raise ValueError('partial_fit cannot know what class_weight="balanced" comes to. Pass a dict.')
+        found = parts.reduce(Classes.of, Classes.merge)
+        if found.from_rows and self._sigmoid_for_two:
+            raise ValueError("y has several columns. For one-hot rows or probabilities, use SoftmaxRegression.")
+        if (part := parts.in_memory()) is not None and part.y.shape[1:] == (1,):
+            message = "A column-vector y was passed when a 1d array was expected. It is taken as one."
+            warnings.warn(message, DataConversionWarning, stacklevel=3)
+        declared = None if classes is None else np.unique(np.asarray(classes))
+        if resumes:
+            if declared is not None and declared.tolist() != self.classes_.tolist():
+                raise ValueError(f"classes is {listed(declared)}, but it was {listed(self.classes_)} before.")
+            declared = self.classes_
+        if declared is None:
+            found.check_discrete()
+        else:
+            found = found.among(declared)
+        factors = found.weights(self.class_weight) if found.totals.any() else None
+        totals = found.totals if factors is None else found.totals * factors
+        present = found.labels if online else found.labels[totals > 0]
+        if len(present) == 1:
+            advice = "List them all in classes=." if online else "A classifier needs rows, with weight, of two or more."
+            raise ValueError(f"y has only one class: {listed(present)}. {advice}")
+        outputs = 1 if len(found.labels) == 2 and self._sigmoid_for_two else len(found.labels)
+        weight = float(totals.sum())
+        return Targets(self._loss_of(outputs), outputs, weight, found.rows, False, found.labels, totals, factors, found.soft)
+
+    def _loss_of(self, outputs: int) -> int:
+        return SIGMOID if outputs == 1 else SOFTMAX
+
+    def _prediction_columns(self, X: Any, start: int) -> dict[str, np.ndarray]:
+        probabilities = self._map(X).apply(as_table(X), start, PROBABILITIES)
+        columns = {f"probability_{label}": p for label, p in zip(self.classes_, probabilities.T, strict=True)}
+        return {"prediction": self.classes_[probabilities.argmax(axis=1)]} | columns
+
+
+def _in_precision_of(results: np.ndarray, table: Table) -> np.ndarray:
+    return results.astype(np.float32, copy=False) if getattr(table, "dtype", None) == np.float32 else results
+
+
+def _one_for_two(scores: np.ndarray) -> np.ndarray:
+    return scores[:, 0] if scores.shape[1] == 1 else scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class LogisticRegression(Classifier):
+    __doc__ = f"""Minimises ``mean(cross-entropy(sigmoid(X @ coef_.T + intercept_), y)) + l2 / 2 * sum(coef_ ** 2)``.
+
+    With three classes or more it uses the softmax. The default penalty is that of scikit-learn's ``C=1``.
+
+    {CLASSIFIER_PARAMETERS}
+
+    Examples
+    --------
+    >>> X, y = [[0], [0], [0], [0], [1], [1], [1], [1]], ["yes", "no", "no", "no", "yes", "yes", "yes", "no"]
+    >>> LogisticRegression(l2=0).fit(X, y).predict_proba([[1]])
+    array([[0.25, 0.75]])
+    """
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SoftmaxRegression(Classifier):
+    __doc__ = f"""Minimises ``mean(cross-entropy(softmax(X @ coef_.T + intercept_), y)) + l2 / 2 * sum(coef_ ** 2)``.
+
+    `coef_` has a row for each class, even for two. y is labels, one-hot rows, or rows of probabilities.
+
+    {CLASSIFIER_PARAMETERS}
+
+    Examples
+    --------
+    >>> model = SoftmaxRegression(l2=0).fit([[0], [1]], [[0.5, 0.3, 0.2], [0.1, 0.1, 0.8]])
+    >>> model.predict_proba([[1]])
+    array([[0.1, 0.1, 0.8]])
+    """
+
+    _sigmoid_for_two = False

@@ -1,0 +1,142 @@
+"""The parameters of the models, and the checks on them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, Literal
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from gdcore.estimator import TableEstimator
+from gdcore.schedules import ReduceOnPlateau
+
+PARAMETERS = """Parameters
+    ----------
+    l2 : float or "auto"
+        The strength of the penalty ``l2 / 2 * sum(coef_ ** 2)``. "auto" is 1 / total weight for a classifier,
+        and 0 for a regression or when a `learning_rate` is given.
+    fit_intercept : bool
+    solver : "auto", "gd" or "qn"
+        Gradient descent, or preconditioned quasi-Newton descent. "auto" is "gd" when `learning_rate`,
+        `batch_size` or `momentum` is set.
+    learning_rate : float, schedule, callable or "auto"
+        A rate gives textbook steps on the columns as they are. "auto" is stable whatever their scales.
+    batch_size : int, optional
+        Rows in a mini-batch; all of them by default.
+    shuffle : bool
+        Draw the mini-batches in a new order each epoch.
+    momentum : float
+        Heavy-ball momentum, as in Keras.
+    max_iter, max_steps : int
+        Limits on iterations (for "gd", passes over the rows) and on updates.
+    tol : float, "auto" or None
+        How far the objective may be above its minimum, relatively. "auto" is 1e-6, and working precision where
+        that is cheap. None runs to the limit, and does not warn for being unfinished.
+    init : "zeros" or "normal"
+    random_state : int, generator or None
+        Seeds `init`, the shuffles and the validation split.
+    early_stopping : bool
+        Stop when `patience` iterations bring no lower validation loss, and keep the best weights.
+    validation_fraction : float
+        The share of the rows that early stopping holds out, if `fit` gets no `X_val`.
+    patience : int
+    missing : "error" or "mean"
+        What to do with a missing number.
+    categorical : list of names or positions, optional
+        Columns to one-hot encode besides those of text.
+    warm_start : bool
+        Go on from where the last fit ended, for `max_iter` more iterations.
+    n_threads : int, optional
+        By default, every core that OMP_NUM_THREADS and threadpoolctl allow. The result does not depend on it.
+    verbose : bool
+        Show a progress bar."""
+
+
+def _is_number(value: Any, below: float = math.inf) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) < below
+
+
+def _is_count(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 1
+
+
+def _is_one_of(value: Any, *words: str) -> bool:
+    return isinstance(value, str) and value in words
+
+
+_SWITCH = (lambda v: isinstance(v, bool | np.bool_ | int), "True or False")
+_COUNT = (_is_count, "a positive integer")
+_OPTIONAL_COUNT = (lambda v: v is None or _is_count(v), "a positive integer or None")
+_RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "l2": (lambda v: _is_one_of(v, "auto") or _is_number(v), '"auto" or a finite number that is not negative'),
+    "solver": (lambda v: _is_one_of(v, "auto", "gd", "qn"), '"auto", "gd" or "qn"'),
+    "learning_rate": (
+        lambda v: _is_one_of(v, "auto") or _is_number(v) or callable(v) or isinstance(v, ReduceOnPlateau),
+        '"auto", a finite number that is not negative, a schedule or a callable',
+    ),
+    "momentum": (lambda v: _is_number(v, below=1), "at least 0 and less than 1"),
+    "tol": (
+        lambda v: v is None or _is_one_of(v, "auto") or (_is_number(v) and v > 0),
+        '"auto", None or a number above 0',
+    ),
+    "init": (lambda v: _is_one_of(v, "zeros", "normal"), '"zeros" or "normal"'),
+    "validation_fraction": (lambda v: _is_number(v, below=1) and v > 0, "between 0 and 1"),
+    "missing": (lambda v: _is_one_of(v, "error", "mean"), '"error" or "mean"'),
+    "max_iter": _COUNT,
+    "patience": _COUNT,
+    "batch_size": _OPTIONAL_COUNT,
+    "max_steps": _OPTIONAL_COUNT,
+    **dict.fromkeys(("fit_intercept", "shuffle", "early_stopping", "warm_start", "verbose"), _SWITCH),
+}
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Options(TableEstimator):
+    l2: float | Literal["auto"] = "auto"
+    fit_intercept: bool = True
+    solver: Literal["auto", "gd", "qn"] = "auto"
+    learning_rate: float | Callable[[int], float] | ReduceOnPlateau | Literal["auto"] = "auto"
+    batch_size: int | None = None
+    shuffle: bool = True
+    momentum: float = 0.0
+    max_iter: int = 1000
+    max_steps: int | None = None
+    tol: float | Literal["auto"] | None = "auto"
+    init: Literal["zeros", "normal"] = "zeros"
+    random_state: int | np.random.Generator | np.random.RandomState | None = None
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    patience: int = 10
+    missing: Literal["error", "mean"] = "error"
+    categorical: Sequence[str | int] | None = None
+    warm_start: bool = False
+    n_threads: int | None = None
+    verbose: bool = False
+
+    def _check_options(self) -> None:
+        for name, (is_valid, wanted) in _RULES.items():
+            if not is_valid(value := getattr(self, name)):
+                raise ValueError(f"{name} must be {wanted}, not {value!r}.")
+        if self.solver == "qn" and (chosen := self._descent_options()):
+            raise ValueError(f'solver="qn" chooses its own steps, so it takes no {chosen[0]}. Use solver="gd".')
+
+    def _descent_options(self) -> list[str]:
+        chosen = {
+            "learning_rate": not isinstance(self.learning_rate, str),
+            "batch_size": self.batch_size is not None,
+            "momentum": self.momentum != 0,
+        }
+        return [name for name, is_set in chosen.items() if is_set]
+
+    def _draw_seed(self) -> int:
+        if isinstance(self.random_state, np.random.Generator):
+            return int(self.random_state.integers(2**31))
+        if isinstance(self.random_state, Integral) and int(self.random_state) >= 0:
+            return int(self.random_state)
+        if self.init == "zeros" and self.batch_size is None and not self.early_stopping and self.random_state is None:
+            return 0  # nothing is random, so NumPy's global generator is left alone
+        return int(check_random_state(self.random_state).randint(2**31))

@@ -1,0 +1,92 @@
+"""Linear regression."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.utils import Tags
+
+from gdcore._native import SCORES, SQUARED
+from gdcore.inputs.parts import Part
+from gdcore.inputs.tables import as_table
+from gdcore.inputs.targets import read_numbers
+from gdcore.models.model import Model
+from gdcore.models.options import PARAMETERS
+from gdcore.models.training import Targets
+from gdcore.sources.block import Block
+from gdcore.sources.moments import Moments
+from gdcore.sources.source import Source
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class LinearRegression(RegressorMixin, Model):
+    __doc__ = f"""Minimises ``mean((X @ coef_.T + intercept_ - y) ** 2) + l2 / 2 * sum(coef_ ** 2)``.
+
+    The mean is over rows, by their weights, and over the columns of y. Where columns of X depend on one another,
+    the default solver returns the weights of least norm.
+
+    {PARAMETERS}
+
+    Examples
+    --------
+    >>> model = LinearRegression().fit([[100], [200], [300]], [307, 607, 907])
+    >>> model.coef_.round(9), float(model.intercept_.round(9))
+    (array([3.]), 7.0)
+    """
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """One pass of gradient descent over these rows, going on from the last."""
+        return self._partial_fit(X, y, sample_weight, None)
+
+    def predict(self, X: Any) -> Any:
+        """The predictions, with as many dimensions as y had."""
+        flat = self.__sklearn_is_fitted__() and np.ndim(self.coef_) == 1
+        return self._for_rows(X, SCORES, lambda scores, _: scores[:, 0] if flat else scores)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """R squared, averaged over the outputs."""
+        linear_map = self._map(X)
+        outputs = len(linear_map.parameters)
+
+        def measure(part: Part) -> Moments:
+            targets = read_numbers(part.y, part.start)
+            _check_outputs(targets.shape[1], outputs)
+            errors = targets - linear_map.apply(part.X, part.start, SCORES)
+            return Moments.of(Block(np.hstack([targets, errors]), None, part.weights, 0, linear_map.threads))
+
+        moments = self._open(X, y, sample_weight).reduce(measure, Moments.merge)
+        if not moments.weight:
+            raise ValueError("The rows' weights must not all be zero.")
+        variance, error = moments.variance[:outputs], (moments.variance + moments.mean**2)[outputs:]
+        return float(np.mean(1 - np.divide(error, variance, out=(error > 0) * 1.0, where=variance > 0)))
+
+    def _find_targets(self, parts: Source[Part], resumes: bool, online: bool = False, classes: Any = None) -> Targets:
+        tail, weight, rows = parts.reduce(
+            lambda part: (part.y.shape[1:], part.weight(), len(part)), lambda a, b: (a[0], a[1] + b[1], a[2] + b[2])
+        )
+        outputs = tail[0] if tail else 1
+        if resumes:
+            _check_outputs(outputs, np.size(self.intercept_))
+        return Targets(SQUARED, outputs, weight, rows, flat=not tail)
+
+    def _loss_of(self, outputs: int) -> int:
+        return SQUARED
+
+    def _prediction_columns(self, X: Any, start: int) -> dict[str, np.ndarray]:
+        scores = self._map(X).apply(as_table(X), start, SCORES)
+        if scores.shape[1] == 1:
+            return {"prediction": scores[:, 0]}
+        return {f"prediction_{k}": column for k, column in enumerate(scores.T)}
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+def _check_outputs(given: int, fitted: int) -> None:
+    if given != fitted:
+        raise ValueError(f"y has {given} columns, but the model was fitted to {fitted}.")

@@ -1,0 +1,130 @@
+"""Which preconditioner to use, and when to build it again.
+
+A run starts with the best one that costs only a few passes. It moves up once it has spent as much as the
+next one would cost, so it never loses much to the choice that hindsight would make.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gdcore._native import SOFTMAX, SQUARED
+from gdcore.objective import CentredObjective, Point
+from gdcore.solvers.preconditioners import Blocks, Diagonal, Preconditioner, build_seconds, whole_hessian
+from gdcore.solvers.sample import Sample
+
+DIAGONAL, BLOCKS, WHOLE = range(3)
+MOST_CELLS = 1 << 26  # of the factors: half a gigabyte, or 8,192 parameters
+START_PASSES = 30  # what the first preconditioner may cost
+FREE_SECONDS = 2e-3  # a build that costs less is made at every step
+REDRAW_UNEVENNESS = 3.0
+SINGLE_WEAKEST = 1e-6
+
+
+def ladder(objective: CentredObjective) -> dict[int, float]:
+    """The nominal cost of each preconditioner that fits in memory."""
+    problem = objective.problem
+    width, classes = problem.columns + 1, problem.outputs
+    costs = {DIAGONAL: 4 * problem.pass_seconds}
+    if problem.loss != SOFTMAX:
+        if width**2 <= MOST_CELLS:
+            costs[WHOLE] = build_seconds(objective, 1, 1, width)
+        return costs
+    if classes * width**2 <= MOST_CELLS:
+        costs[BLOCKS] = build_seconds(objective, classes, classes, width)
+    if ((classes - 1) * width) ** 2 <= MOST_CELLS:
+        costs[WHOLE] = build_seconds(objective, classes * (classes - 1) // 2, 1, (classes - 1) * width)
+    return costs
+
+
+class Curvature:
+    """A preconditioner and its sample, kept fresh as the parameters move."""
+
+    def __init__(self, objective: CentredObjective) -> None:
+        self.objective = objective
+        self.costs = ladder(objective)
+        budget = max(START_PASSES * objective.problem.pass_seconds, FREE_SECONDS)
+        self.rung = max(rung for rung, cost in self.costs.items() if cost <= budget)
+        self.spent = self.age = 0.0  # nominal seconds: in all, and since the last build
+        self.preconditioner: Preconditioner | None = None
+        self._sample: Sample | None = None
+        self._drawn_at: tuple[np.ndarray, float] | None = None
+        self._built_at: tuple[np.ndarray, float] | None = None
+
+    def charge(self, seconds: float) -> None:
+        self.spent += seconds
+        self.age += seconds
+
+    def sample(self, point: Point) -> Sample:
+        if self._sample is None:
+            self._drawn_at = self._drawn_at or point[:2]
+            self._sample = Sample(self.objective, *self._drawn_at)
+        return self._sample
+
+    def is_stale(self, point: Point) -> bool:
+        return self._built_at is None or self._built_at[0] is not point.parameters
+
+    def climb(self) -> bool:
+        """Move to the next preconditioner, if there is one."""
+        higher = [rung for rung in self.costs if rung > self.rung]
+        self.rung = min(higher, default=self.rung)
+        return bool(higher)
+
+    def is_due(self, point: Point) -> bool:
+        if self._built_at is None:
+            return True
+        best = max(rung for rung, cost in self.costs.items() if cost <= self.spent or rung <= self.rung)
+        if best > self.rung:
+            self.rung = best
+            return True
+        cost, fall = self.costs[self.rung], 1 - point.loss / self._built_at[1]
+        if self.objective.problem.loss == SQUARED:
+            return False
+        if cost <= FREE_SECONDS and self.rung == WHOLE and self.sample(point).whole:
+            return True
+        return self.age >= cost * (PARAMS["early"] if fall > 0.05 else 1 if fall > PARAMS["fall"] else PARAMS["late"])
+
+    def build(self, point: Point) -> None:
+        """Build at `point`. If float32 cannot resolve the result, the objective goes over to float64."""
+        self._build(point, may_redraw=True)
+        assert self.preconditioner is not None
+        if self.preconditioner.weakest < SINGLE_WEAKEST and not self.objective.hypothesis.double:
+            self.objective.use_double()
+            self._build(point, may_redraw=False)
+        self.spent += self.costs[self.rung]
+        self.age = 0.0
+
+    def _build(self, point: Point, may_redraw: bool) -> None:
+        self._built_at, self.preconditioner = point[:2], None  # which frees the old factors first
+        if self.rung == DIAGONAL:
+            self.preconditioner = Diagonal(self.objective, point.parameters)
+            return
+        sample, probabilities = self.sample(point), None
+        if self.objective.problem.loss != SQUARED:
+            probabilities = sample.probabilities(point.parameters)
+            if may_redraw and not sample.whole and self._drawn_at[0] is not point.parameters:  # type: ignore[index]
+                if sample.unevenness(sample.curvatures(probabilities).sum(axis=1)) > REDRAW_UNEVENNESS:
+                    self._sample = self._drawn_at = None
+                    return self._build(point, may_redraw=False)
+        build = Blocks if self.rung == BLOCKS else whole_hessian
+        self.preconditioner = build(sample, probabilities, sample.weights * sample.boosts, True)
+
+    def memory(self) -> dict[str, Any]:
+        """What `restore` needs to build the same preconditioner again."""
+        memory: dict[str, Any] = {"rung": self.rung, "spent": self.spent, "age": self.age}
+        for name, place in (("drawn", self._drawn_at), ("built", self._built_at)):
+            if place is not None:
+                memory[f"{name}_at"], memory[f"{name}_loss"] = place
+        return memory
+
+    def restore(self, memory: dict[str, Any]) -> None:
+        self.rung, self.spent, self.age = memory["rung"], memory["spent"], memory["age"]
+        if "drawn_at" in memory:
+            self._drawn_at = memory["drawn_at"], memory["drawn_loss"]
+        if "built_at" in memory:
+            self._build(Point(memory["built_at"], memory["built_loss"], memory["built_at"]), may_redraw=False)
+
+
+PARAMS = {"early": 0.5, "fall": 1e-3, "late": 4}

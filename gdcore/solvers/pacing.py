@@ -1,0 +1,47 @@
+"""The learning rate of each step, whichever way the user gave it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gdcore.schedules import ReduceOnPlateau, Schedule
+
+NEW_LOW = 1 - 1e-9  # of the lowest loss so far: a smaller fall is rounding
+
+
+class Pace:
+    """`learning_rate` is a number, a schedule, a callable, or a ReduceOnPlateau."""
+
+    def __init__(self, learning_rate: Any, memory: dict[str, Any]) -> None:
+        self._rate = learning_rate
+        self.watches_loss = isinstance(learning_rate, ReduceOnPlateau)
+        self._cuts, self._waited, self._lowest = memory.get("plateau", (0, 0, np.inf))
+
+    def rates(self, step: int, count: int) -> np.ndarray:
+        rate = self._rate
+        if self.watches_loss:
+            return np.full(count, rate.initial_learning_rate * rate.factor**self._cuts, dtype=np.float64)
+        if not callable(rate):
+            return np.full(count, rate, dtype=np.float64)
+        if isinstance(rate, Schedule):
+            rates = rate(np.arange(step, step + count))
+        else:
+            rates = np.fromiter(map(rate, range(step, step + count)), np.float64, count)
+        if not (rates.min() >= 0 and rates.max() < np.inf):
+            wrong = int(np.argmin((rates >= 0) & (rates < np.inf)))
+            raise ValueError(
+                f"learning_rate gave {rates[wrong]} at step {step + wrong:,}. It must be finite and not negative."
+            )
+        return rates  # type: ignore[no-any-return]
+
+    def observe(self, loss: float) -> None:
+        self._waited += 1
+        if loss < NEW_LOW * self._lowest:
+            self._waited, self._lowest = 0, loss
+        elif self._waited >= self._rate.patience:
+            self._waited, self._cuts = 0, self._cuts + 1
+
+    def memory(self) -> dict[str, Any]:
+        return {"plateau": [self._cuts, self._waited, self._lowest]} if self.watches_loss else {}

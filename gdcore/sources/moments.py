@@ -1,0 +1,49 @@
+"""Weighted means, variances and ranges of columns, from one pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gdcore.sources.block import Block
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """A NaN or inf in a column shows in its mean. Rows of weight 0 count for nothing else."""
+
+    weight: float
+    mean: np.ndarray
+    squares: np.ndarray  # the weighted sum of squared deviations from the mean
+    lowest: np.ndarray
+    highest: np.ndarray
+
+    @classmethod
+    def of(cls, block: Block) -> Moments:
+        kernels, rows = block.native(double=True)
+        lines = np.empty((4, block.X.shape[1]))
+        return cls(kernels.moments(rows, block.weights, block.threads, lines), *lines)
+
+    @property
+    def variance(self) -> np.ndarray:
+        return self.squares / self.weight
+
+    @property
+    def finite(self) -> bool:
+        return bool(np.isfinite(self.mean).all() and np.isfinite(self.squares).all())
+
+    @np.errstate(invalid="ignore", over="ignore")  # which `finite` reports
+    def merge(self, other: Moments) -> Moments:
+        if not (self.weight and other.weight):
+            full, empty = (self, other) if self.weight else (other, self)
+            return Moments(full.weight, full.mean + 0 * empty.mean, full.squares, full.lowest, full.highest)
+        weight, distance = self.weight + other.weight, other.mean - self.mean
+        share = other.weight / weight
+        return Moments(
+            weight,
+            self.mean + distance * share,
+            self.squares + other.squares + distance**2 * (self.weight * share),
+            np.minimum(self.lowest, other.lowest),
+            np.maximum(self.highest, other.highest),
+        )

@@ -1,0 +1,65 @@
+"""What every source of rows can do, and the simplest one: rows in memory."""
+
+from __future__ import annotations
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from gdcore.sources.block import Block
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Source(ABC, Generic[Item]):
+    """Items of consecutive rows: the user's own parts at first, and then blocks."""
+
+    @abstractmethod
+    def reduce(self, function: Callable[[Item], Result], combine: Callable[[Result, Result], Result]) -> Result:
+        """Apply `function` to each item, and combine neighbouring results in a fixed order."""
+
+    @abstractmethod
+    def map(self, function: Callable[[Item], Result]) -> Source[Result]:
+        """A source of ``function(item)``, which may be computed anew at each visit."""
+
+    def collect(self, function: Callable[[Item], Result]) -> list[Result]:
+        """``function(item)`` for each item."""
+        return self.reduce(lambda item: [function(item)], operator.add)
+
+    def stored(self) -> Source[Item]:
+        """The same blocks, computed once and kept for as long as the result is."""
+        return self
+
+    def in_memory(self) -> Item | None:
+        """The only item, if it is all here."""
+        return None
+
+    @abstractmethod
+    def epoch(self, batch_size: int, rng: np.random.Generator | None) -> Iterator[tuple[Block, np.ndarray]]:
+        """Blocks, each with the order in which to visit its rows. All but the last hold whole batches."""
+
+
+class MemorySource(Source[Item]):
+    def __init__(self, item: Item) -> None:
+        self._item = item
+
+    def reduce(self, function: Callable[[Item], Result], combine: Callable[[Result, Result], Result]) -> Result:
+        return function(self._item)
+
+    def map(self, function: Callable[[Item], Result]) -> Source[Result]:
+        return MemorySource(function(self._item))
+
+    def in_memory(self) -> Item:
+        return self._item
+
+    def epoch(self, batch_size: int, rng: np.random.Generator | None) -> Iterator[tuple[Block, np.ndarray]]:
+        block: Any = self._item
+        yield block, row_order(len(block), rng)
+
+
+def row_order(rows: int, rng: np.random.Generator | None) -> np.ndarray:
+    return np.arange(rows) if rng is None else rng.permutation(rows)
