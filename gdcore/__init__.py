@@ -1,7 +1,74 @@
 """Linear, logistic and softmax regression by gradient descent, on fast Cython kernels."""
 
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+from gdcore import _native, kernels
 from gdcore.diagnosis import Diagnosis, DivergenceError
 from gdcore.history import History
 from gdcore.models import LinearRegression, LogisticRegression, SoftmaxRegression
-from gdcore.schedules import *
+from gdcore.pca import PCA
+from gdcore.saving import load, save
+from gdcore.scalers import MinMaxScaler, StandardScaler
+from gdcore.schedules import (
+    CosineDecay,
+    ExponentialDecay,
+    InverseTimeDecay,
+    PiecewiseConstantDecay,
+    PolynomialDecay,
+    ReduceOnPlateau,
+)
 from gdcore.tables import Stream, read_table, scan_table, train_test_split
+from gdcore.threads import thread_count as _thread_count
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "PCA",
+    "CosineDecay",
+    "Diagnosis",
+    "DivergenceError",
+    "ExponentialDecay",
+    "History",
+    "InverseTimeDecay",
+    "LinearRegression",
+    "LogisticRegression",
+    "MinMaxScaler",
+    "PiecewiseConstantDecay",
+    "PolynomialDecay",
+    "ReduceOnPlateau",
+    "SoftmaxRegression",
+    "StandardScaler",
+    "Stream",
+    "build_info",
+    "kernels",
+    "load",
+    "read_table",
+    "save",
+    "scan_table",
+    "train_test_split",
+]
+
+
+def build_info() -> dict[str, Any]:
+    """The instruction set in use, those that could be, the default number of threads, and the version.
+
+    Examples
+    --------
+    >>> "baseline" in build_info()["available_isas"]
+    True
+    """
+    return {
+        "isa": _native.ISA,
+        "available_isas": list(_native.AVAILABLE_ISAS),
+        "threads": _thread_count(None),
+        "version": __version__,
+    }
+
+
+def __getattr__(name: str) -> Any:
+    if name == "plot":  # which needs Matplotlib, an extra
+        return import_module("gdcore.plot")
+    raise AttributeError(f"module 'gdcore' has no attribute {name!r}")

@@ -147,3 +147,6 @@ def multiply_columns(floating[::1] values not None, const index[::1] columns not
     for i in range(values.shape[0]):
         check(0 <= columns[i] < factors.shape[0], "A column is out of range.")
         values[i] = <floating>(values[i] * factors[columns[i]])
+
+
+include "compensated.pxi"

@@ -16,6 +16,7 @@ from gdcore.inputs.targets import Labels, as_targets, read_labels
 from gdcore.sources.source import MemorySource, Source
 from gdcore.sources.stream import StreamSource
 from gdcore.tables import Stream
+from gdcore.threads import thread_count
 
 
 @dataclass(eq=False)
@@ -52,6 +53,11 @@ class Part:
 
 def is_dask(X: Any) -> bool:
     return "dask" in sys.modules and hasattr(X, "__dask_graph__")
+
+
+def threads_for(X: Any, n_threads: int | None) -> int:
+    """Dask already runs a task on each of a worker's threads."""
+    return 1 if n_threads is None and is_dask(X) else thread_count(n_threads)
 
 
 def open_parts(

@@ -69,6 +69,12 @@ def float_type(table: Table, positions: list[int]) -> type[np.floating[Any]]:
     return np.float32 if nw.Float32 in chosen and chosen.issubset(_EXACT_IN_FLOAT32) else np.float64
 
 
+def in_precision_of(results: np.ndarray, table: Table) -> np.ndarray:
+    """float32 in, float32 out, whatever the arithmetic was."""
+    single = float_type(table, list(range(table.shape[1])) if is_frame(table) else []) == np.float32
+    return results.astype(np.float32, copy=False) if single else results
+
+
 def numbers_of(column: np.ndarray | nw.Series[Any], title: str, start: int, advice: str) -> np.ndarray:
     """A column as floats, with NaN for what is missing."""
     if isinstance(column, nw.Series):

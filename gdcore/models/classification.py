@@ -14,7 +14,7 @@ from sklearn.exceptions import DataConversionWarning
 from gdcore._native import CLASS_NUMBERS, LOG_PROBABILITIES, PROBABILITIES, SCORES, SIGMOID, SOFTMAX
 from gdcore.inputs.classes import Classes, class_numbers, listed
 from gdcore.inputs.parts import Part
-from gdcore.inputs.tables import Table, as_table
+from gdcore.inputs.tables import as_table, in_precision_of
 from gdcore.models.model import Model
 from gdcore.models.options import PARAMETERS
 from gdcore.models.training import Targets
@@ -46,15 +46,15 @@ class Classifier(ClassifierMixin, Model):
 
     def predict_proba(self, X: Any) -> Any:
         """A probability for each row and each of `classes_`."""
-        return self._for_rows(X, PROBABILITIES, _in_precision_of)
+        return self._for_rows(X, PROBABILITIES, in_precision_of)
 
     def predict_log_proba(self, X: Any) -> Any:
         """The logarithms of `predict_proba`, which stay finite where that is 0."""
-        return self._for_rows(X, LOG_PROBABILITIES, _in_precision_of)
+        return self._for_rows(X, LOG_PROBABILITIES, in_precision_of)
 
     def decision_function(self, X: Any) -> Any:
         """The scores. For two classes there is one: the log-odds of the second."""
-        return self._for_rows(X, SCORES, lambda scores, X: _in_precision_of(_one_for_two(scores), X))
+        return self._for_rows(X, SCORES, lambda scores, X: in_precision_of(_one_for_two(scores), X))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The share of rows that `predict` gets right. y may also be one-hot rows."""
@@ -114,10 +114,6 @@ class Classifier(ClassifierMixin, Model):
         probabilities = self._map(X).apply(as_table(X), start, PROBABILITIES)
         columns = {f"probability_{label}": p for label, p in zip(self.classes_, probabilities.T, strict=True)}
         return {"prediction": self.classes_[probabilities.argmax(axis=1)]} | columns
-
-
-def _in_precision_of(results: np.ndarray, table: Table) -> np.ndarray:
-    return results.astype(np.float32, copy=False) if getattr(table, "dtype", None) == np.float32 else results
 
 
 def _one_for_two(scores: np.ndarray) -> np.ndarray:

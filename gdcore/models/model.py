@@ -20,7 +20,7 @@ from gdcore.inputs.columns import Columns
 from gdcore.inputs.encoder import Encoder
 from gdcore.inputs.faults import MODEL_REMEDIES
 from gdcore.inputs.holdout import hold_out
-from gdcore.inputs.parts import Part, is_dask, open_parts
+from gdcore.inputs.parts import Part, is_dask, open_parts, threads_for
 from gdcore.inputs.survey import learn_columns
 from gdcore.inputs.tables import as_table
 from gdcore.linear_map import LinearMap
@@ -33,7 +33,7 @@ from gdcore.solvers.solver import DEFAULT_TOL, Solver, State
 from gdcore.sources.block import Hypothesis
 from gdcore.sources.source import Source
 from gdcore.tables import Stream
-from gdcore.threads import serial_blas, thread_count
+from gdcore.threads import serial_blas
 
 SINGLE_SCORE = 300.0  # float32 predictions whose terms are this large would lose their fifth digit
 
@@ -156,10 +156,6 @@ class Model(Options):
                 X.load(show)
         return open_parts(X, y, weights, mixed=self.categorical is not None, needs_y=type(self).__name__)
 
-    def _threads(self, X: Any) -> int:
-        """Dask already runs a task on each of a worker's threads."""
-        return 1 if self.n_threads is None and is_dask(X) else thread_count(self.n_threads)
-
     def _training(
         self, parts: Source[Part], columns: Columns, targets: Targets, weight: float, descends: bool, X: Any
     ) -> Training:
@@ -172,7 +168,7 @@ class Model(Options):
         if not descends and targets.loss == SOFTMAX and targets.totals is not None and not targets.totals.all():
             trained = targets.totals > 0
         encoder = Encoder(
-            type(self).__name__, columns, self._threads(X), "F" if self.batch_size is None else "C", targets.labels,
+            type(self).__name__, columns, threads_for(X, self.n_threads), "F" if self.batch_size is None else "C", targets.labels,
             targets.class_weights, trained, targets.soft, targets.rows / targets.weight,
         )  # fmt: skip
         return Training.of(parts, encoder, targets, float(l2), bool(self.fit_intercept))
@@ -245,7 +241,7 @@ class Model(Options):
     def _map(self, X: Any) -> LinearMap:
         columns, parameters = self._columns, self._parameters()
         hypothesis = Hypothesis(self._loss_of(len(parameters)), len(parameters), self._precise)
-        return LinearMap(type(self).__name__, columns, hypothesis, parameters, self._threads(X), MODEL_REMEDIES)
+        return LinearMap(type(self).__name__, columns, hypothesis, parameters, threads_for(X, self.n_threads), MODEL_REMEDIES)
 
     def _for_rows(self, X: Any, link: int, finish: Callable[[np.ndarray, Any], np.ndarray]) -> Any:
         """``finish(the kernel's results, the table)``: an array, or a lazy one for a Dask collection."""

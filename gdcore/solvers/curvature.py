@@ -17,10 +17,13 @@ from gdcore.solvers.sample import Sample
 
 DIAGONAL, BLOCKS, WHOLE = range(3)
 MOST_CELLS = 1 << 26  # of the factors: half a gigabyte, or 8,192 parameters
-START_PASSES = 30  # what the first preconditioner may cost
-FREE_SECONDS = 2e-3  # a build that costs less is made at every step
-REDRAW_UNEVENNESS = 3.0
-SINGLE_WEAKEST = 1e-6
+START_PASSES = 6  # what the first preconditioner may cost
+PATIENT_PASSES = 150  # no build is put off for longer, so that a hard fit gets it within max_iter
+FREE_SECONDS = 2e-3  # an exact Hessian that costs less is built at every step
+DIAGONAL_PASSES = 8  # between builds of the diagonal, each of which clears what L-BFGS has learnt
+FAST_FALL = 0.02  # of J since the last build: the curvature has changed
+REDRAW_UNEVENNESS = 3.0  # times the variance of a fresh sample
+SINGLE_WEAKEST = 1e-6  # a squared pivot that float32 cannot resolve
 
 
 def ladder(objective: CentredObjective) -> dict[int, float]:
@@ -47,7 +50,7 @@ class Curvature:
         self.costs = ladder(objective)
         budget = max(START_PASSES * objective.problem.pass_seconds, FREE_SECONDS)
         self.rung = max(rung for rung, cost in self.costs.items() if cost <= budget)
-        self.spent = self.age = 0.0  # nominal seconds: in all, and since the last build
+        self.spent = self.age = 0.0  # nominal seconds: on this rung, and since the last build
         self.preconditioner: Preconditioner | None = None
         self._sample: Sample | None = None
         self._drawn_at: tuple[np.ndarray, float] | None = None
@@ -69,22 +72,25 @@ class Curvature:
     def climb(self) -> bool:
         """Move to the next preconditioner, if there is one."""
         higher = [rung for rung in self.costs if rung > self.rung]
-        self.rung = min(higher, default=self.rung)
+        if higher:
+            self.rung, self.spent = min(higher), 0.0
         return bool(higher)
 
     def is_due(self, point: Point) -> bool:
         if self._built_at is None:
             return True
-        best = max(rung for rung, cost in self.costs.items() if cost <= self.spent or rung <= self.rung)
-        if best > self.rung:
-            self.rung = best
-            return True
-        cost, fall = self.costs[self.rung], 1 - point.loss / self._built_at[1]
+        pass_seconds = self.objective.problem.pass_seconds
+        waits = {rung: min(cost, PATIENT_PASSES * pass_seconds) for rung, cost in self.costs.items()}
+        if any(rung > self.rung and wait <= self.spent for rung, wait in waits.items()):
+            return self.climb()
         if self.objective.problem.loss == SQUARED:
             return False
-        if cost <= FREE_SECONDS and self.rung == WHOLE and self.sample(point).whole:
+        if self.rung == WHOLE and self.costs[WHOLE] <= FREE_SECONDS and self.sample(point).whole:
             return True
-        return self.age >= cost * (PARAMS["early"] if fall > 0.05 else 1 if fall > PARAMS["fall"] else PARAMS["late"])
+        changed = point.loss < (1 - FAST_FALL) * self._built_at[1]
+        if self.rung == DIAGONAL:
+            return changed and self.age >= DIAGONAL_PASSES * pass_seconds
+        return self.age >= (waits[self.rung] if changed else max(3 * waits[self.rung], 10 * pass_seconds))
 
     def build(self, point: Point) -> None:
         """Build at `point`. If float32 cannot resolve the result, the objective goes over to float64."""
@@ -93,7 +99,6 @@ class Curvature:
         if self.preconditioner.weakest < SINGLE_WEAKEST and not self.objective.hypothesis.double:
             self.objective.use_double()
             self._build(point, may_redraw=False)
-        self.spent += self.costs[self.rung]
         self.age = 0.0
 
     def _build(self, point: Point, may_redraw: bool) -> None:
@@ -125,6 +130,3 @@ class Curvature:
             self._drawn_at = memory["drawn_at"], memory["drawn_loss"]
         if "built_at" in memory:
             self._build(Point(memory["built_at"], memory["built_loss"], memory["built_at"]), may_redraw=False)
-
-
-PARAMS = {"early": 0.5, "fall": 1e-3, "late": 4}

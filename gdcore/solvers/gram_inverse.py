@@ -15,7 +15,8 @@ from scipy.linalg import lapack
 
 from gdcore._native import SCORES, SQUARED
 from gdcore.objective import EPSILON, SINGLE_EPSILON, CentredObjective
-from gdcore.sources.block import Block, Hypothesis, stack
+from gdcore.sources.block import Block, Hypothesis
+from gdcore.sources.moments import centred_gram
 
 WEAK = 1e-8  # a squared pivot, on a unit diagonal, that has lost half its digits
 SINGLE_WEAK = 1e-4  # the same for sums in float32
@@ -25,16 +26,8 @@ SLICE_CELLS = 1 << 20
 Inverse = Callable[[np.ndarray], np.ndarray]  # of a row of weights for each output
 
 
-def centred_gram(blocks, shift: np.ndarray, offset: np.ndarray, double: bool) -> np.ndarray:
-    """The weighted mean of ``a a^T``, where ``a = x - shift - offset``."""
-    gram = blocks.reduce(lambda block: block.gram(shift, double), np.add)
-    gram /= gram[-1, -1]
-    sums = gram[-1, :-1] - offset / 2
-    return gram[:-1, :-1] - np.outer(offset, sums) - np.outer(sums, offset)  # type: ignore[no-any-return]
-
-
-def from_columns(objective: CentredObjective) -> Inverse:
-    """For more rows than columns. If float32 cannot resolve the matrix, the objective goes over to float64."""
+def gram_inverse(objective: CentredObjective) -> Inverse:
+    """If float32 cannot resolve the matrix, the objective goes over to float64."""
     problem, free = objective.problem, objective.free[:-1]
     ridge = problem.l2 / problem.most_curvature
     scale = np.divide(1, np.sqrt(objective.spread + ridge), out=np.zeros(problem.columns), where=free)
@@ -46,7 +39,7 @@ def from_columns(objective: CentredObjective) -> Inverse:
     factor, order, rank, _ = lapack.dpstrf(gram.T, tol=weak_pivot, lower=True, overwrite_a=True)
     if rank < free.sum() and not objective.hypothesis.double:
         objective.use_double()
-        return from_columns(objective)
+        return gram_inverse(objective)
     strong, is_weak = order[:rank] - 1, free[order[rank:] - 1]
     triangle = np.asfortranarray(factor[:rank, :rank])
 
@@ -98,16 +91,3 @@ def _split_weak(
     null[np.abs(null) < 1e-12] = 0  # rounding in a small column would loom large in its own units
     null = linalg.qr((null * scale).T, mode="economic")[0].T if len(null) else null
     return directions[~is_null] * scale / np.sqrt(curvatures[~is_null, None]), null
-
-
-def from_rows(objective: CentredObjective) -> Inverse:
-    """For more columns than rows, all dense, by the SVD. Steps stay in the span of the rows."""
-    problem = objective.problem
-    block = stack(objective.blocks.collect(lambda block: block))
-    weights = np.ones(len(block)) if block.weights is None else block.weights
-    rows = (block.X - objective.centre) * objective.free[:-1]
-    rows *= np.sqrt(weights / problem.extent.weight)[:, None]
-    basis, sizes, _ = linalg.svd(rows.T, full_matrices=False, overwrite_a=True, check_finite=False)
-    kept = sizes > max(rows.shape) * EPSILON * sizes[0]
-    basis, curvatures = basis[:, kept], problem.most_curvature * sizes[kept] ** 2 + problem.l2
-    return lambda gradient: gradient @ basis / curvatures @ basis.T

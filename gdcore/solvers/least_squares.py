@@ -6,19 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from gdcore._native import SQUARED
-from gdcore.objective import EPSILON, SINGLE_EPSILON, CentredObjective, Problem
-from gdcore.solvers.gram_inverse import from_columns, from_rows
+from gdcore._native import SQUARED, scans
+from gdcore.objective import EPSILON, SINGLE_EPSILON, CentredObjective, Point, Problem
+from gdcore.solvers.gram_inverse import gram_inverse
 from gdcore.solvers.quasi_newton import CHEAP_SECONDS
 from gdcore.solvers.solver import DEFAULT_TOL, State, record
 
-MOST_RANK = 4096  # beyond this, the quasi-Newton solver takes over
-MOST_WIDE_CELLS = 1 << 26
-
-
-def _is_wide(problem: Problem) -> bool:
-    extent = problem.extent
-    return not extent.sparse and 2 * extent.rows < problem.columns and extent.cells <= MOST_WIDE_CELLS
+MOST_COLUMNS = 4096  # beyond this, the quasi-Newton solver takes over
+COMPENSATED_CELLS = 1 << 14  # up to here, a gradient in twice the precision costs nothing noticeable
 
 
 class LeastSquares:
@@ -26,28 +21,27 @@ class LeastSquares:
 
     @staticmethod
     def suits(problem: Problem) -> bool:
-        rank = problem.extent.rows if _is_wide(problem) else problem.columns
-        return problem.loss == SQUARED and rank <= MOST_RANK
+        return problem.loss == SQUARED and problem.columns <= MOST_COLUMNS
 
     def __init__(self, objective: CentredObjective, start: State, tol: float | str | None) -> None:
         self.objective, self.state = objective, start
         self.verdict: str | None = None
         self.loss = np.inf
         problem = objective.problem
-        if problem.pass_seconds < CHEAP_SECONDS or _is_wide(problem):
+        if problem.pass_seconds < CHEAP_SECONDS:
             objective.use_double()
         self._tol = tol
-        self._solve = (from_rows if _is_wide(problem) else from_columns)(objective)
+        self._solve = gram_inverse(objective)
         self._parameters, self._decrease = problem.null_model[0], np.inf
         if "decrease" in start.memory and np.array_equal(start.centre, objective.centre):
             if start.memory["double"]:
                 objective.use_double()
-            if objective.evaluate(start.memory["last"]).loss == start.memory["loss"]:  # the same problem
+            if self._evaluate(start.memory["last"]).loss == start.memory["loss"]:  # the same problem
                 self._parameters, self._decrease = start.parameters, start.memory["decrease"]
 
     def advance(self, iterations: int, steps: int) -> np.ndarray:
         objective, problem = self.objective, self.objective.problem
-        point = objective.evaluate(self._parameters)
+        point = self._evaluate(self._parameters)
         step = np.column_stack([self._solve(point.gradient[:, :-1]), point.gradient[:, -1] / problem.most_curvature])
         decrease, double = float(np.vdot(point.gradient, step)) / 2, objective.hypothesis.double
         stuck = not decrease < self._decrease / 4
@@ -74,3 +68,16 @@ class LeastSquares:
             memory={} if self.verdict else memory,
         )
         return record(point.loss, 1.0, point.gradient)
+
+    def _evaluate(self, parameters: np.ndarray) -> Point:
+        """Large residuals cancel in the gradient, and its rounding is all that limits the weights' digits."""
+        objective, problem = self.objective, self.objective.problem
+        point, block = objective.evaluate(parameters), objective.blocks.in_memory()
+        if block is None or block.y is None or block.sparse or block.X.size * problem.outputs > COMPENSATED_CELLS:
+            return point
+        X, gradient = block.X.astype(np.float64, copy=False), np.empty_like(parameters)
+        for y, row, out in zip(block.y.T, parameters, gradient, strict=True):
+            scans.compensated_gradient(X, objective.centre, y.astype(np.float64), block.weights, row, out)
+        gradient *= problem.most_curvature / problem.extent.weight
+        gradient[:, :-1] += problem.l2 * parameters[:, :-1]
+        return point._replace(gradient=gradient * objective.free)

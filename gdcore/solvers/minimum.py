@@ -7,12 +7,18 @@ import numpy as np
 from gdcore.objective import CentredObjective, Problem
 from gdcore.solvers.least_squares import LeastSquares
 from gdcore.solvers.quasi_newton import QuasiNewton
+from gdcore.solvers.row_space import RowSpace
 from gdcore.solvers.solver import DEFAULT_TOL, State
 
 FEWEST_ITERATIONS = 50
 
 
-def default_solver(problem: Problem, start: State, tol: float | str | None) -> LeastSquares | QuasiNewton:
+Optimiser = LeastSquares | QuasiNewton | RowSpace
+
+
+def default_solver(problem: Problem, start: State, tol: float | str | None) -> Optimiser:
+    if RowSpace.suits(problem):
+        return RowSpace(problem, start, lambda narrow, state: default_solver(narrow, state, tol))
     solver = LeastSquares if LeastSquares.suits(problem) else QuasiNewton
     return solver(CentredObjective(problem), start, tol)
 
@@ -23,7 +29,7 @@ class Minimum:
     def __init__(self, problem: Problem, tol: float | None) -> None:
         self._problem = problem
         self.tol = DEFAULT_TOL if tol is None else tol
-        self._solver: LeastSquares | QuasiNewton | None = None
+        self._solver: Optimiser | None = None
 
     @property
     def verdict(self) -> str | None:

@@ -6,8 +6,9 @@ from itertools import combinations
 
 import numpy as np
 from scipy.linalg import blas, lapack
+from scipy.special import expit, softmax
 
-from gdcore._native import CURVATURE, CURVATURE_OF_SQUARES, SOFTMAX, SQUARED
+from gdcore._native import CURVATURE, CURVATURE_OF_SQUARES, SIGMOID, SOFTMAX, SQUARED
 from gdcore.objective import CALL_SECONDS, CentredObjective
 from gdcore.solvers.sample import FEWEST_ROWS, ROWS_PER_COLUMN, Sample
 from gdcore.sources.moments import Moments
@@ -48,12 +49,15 @@ class Diagonal(Preconditioner):
     def __init__(self, objective: CentredObjective, parameters: np.ndarray) -> None:
         super().__init__(objective)
         problem = objective.problem
-        if problem.loss == SQUARED:
+        if problem.loss == SQUARED or not parameters[:, :-1].any():  # every row has the same curvature
             self.origin = np.zeros(problem.columns)
-            spread = objective.spread
-            if not problem.l2 and problem.columns >= problem.extent.rows:
+            spread, curvature = objective.spread, np.array([problem.most_curvature])
+            if problem.loss != SQUARED:
+                shares = expit(parameters[:, -1]) if problem.loss == SIGMOID else softmax(parameters[:, -1])
+                curvature = shares * (1 - shares) + NO_CURVATURE
+            elif not problem.l2 and problem.columns >= problem.extent.rows:
                 spread = np.full_like(spread, spread.mean())  # steps in the span of the rows: the least norm
-            diagonal = problem.most_curvature * np.append(spread, 1)[None]
+            diagonal = np.outer(curvature, np.append(spread, 1))
         else:
             sums = objective.means(parameters, CURVATURE)[1]
             diagonal = objective.means(parameters, CURVATURE_OF_SQUARES)[1]
@@ -132,7 +136,7 @@ def gram_rows(objective: CentredObjective, blocks: int) -> int:
     problem = objective.problem
     affordable = 2 * problem.pass_seconds / (blocks * gram_row_seconds(objective))
     rows = np.clip(affordable, FEWEST_ROWS_PER_COLUMN * problem.columns, ROWS_PER_COLUMN * problem.columns)
-    return min(max(int(rows), 2 * FEWEST_ROWS), problem.extent.rows)
+    return min(max(int(rows), FEWEST_ROWS * (2 if blocks == 1 else 1)), problem.extent.rows)
 
 
 def gram_row_seconds(objective: CentredObjective) -> float:
@@ -156,7 +160,7 @@ class Blocks(Sampled):
         else:
             curvatures = sample.curvatures(probabilities)
         super().__init__(sample, weights, curvatures, boost)
-        size = gram_rows(self.objective, curvatures.shape[1]) if boost else len(weights)
+        size = gram_rows(self.objective, curvatures.shape[1])
         self.factors = []
         for curvature in curvatures.T:
             matrix = self._gram(weights * curvature, size)
@@ -182,7 +186,7 @@ class Coupled(Sampled):
         order = np.argsort(weights @ curvatures, kind="stable")
         self._moving = order[:-1]
         columns = np.ascontiguousarray(probabilities.T[order])
-        size = gram_rows(self.objective, classes * (classes - 1) // 2) * (1 if boost else 2)
+        size = gram_rows(self.objective, classes * (classes - 1) // 2)
         matrix = np.zeros((classes - 1, width, classes - 1, width))
         for k, other in combinations(range(classes), 2):
             gram = self._gram(weights * columns[k] * columns[other], size)

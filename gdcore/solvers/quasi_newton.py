@@ -11,6 +11,7 @@ from gdcore._native import SOFTMAX, SQUARED
 from gdcore.objective import CALL_SECONDS, CentredObjective, Point
 from gdcore.solvers.curvature import DIAGONAL, FREE_SECONDS, WHOLE, Curvature
 from gdcore.solvers.line_search import backtrack, first_length
+from gdcore.solvers.preconditioners import gram_rows
 from gdcore.solvers.solver import DEFAULT_TOL, State, record
 from gdcore.solvers.stopping import hessian_bound, penalty_bound, penalty_estimate
 
@@ -22,8 +23,6 @@ FAR = 1e-2  # of J: a predicted decrease at which the step's length is tried on 
 ESTIMATE_MARGIN = 1e4  # where no bound exists, the predicted decrease must be this many times under tol
 
 Pair = tuple[np.ndarray, np.ndarray]  # a step, and the change in the gradient, both flat
-import os
-P = {"keep": 0, "gamma": 1, "trace": os.environ.get("TRACE")}
 
 
 class QuasiNewton:
@@ -42,8 +41,8 @@ class QuasiNewton:
         self._pairs: list[Pair] = []
         self._most_pairs = int(np.clip(PAIR_CELLS // start.parameters.size, 5, PAIRS))
         self._looseness = 1.0  # what the bound was last seen to be, in predicted decreases
+        self._waited = 0.0  # nominal seconds spent near the minimum since the Hessian's bound was last tried
         parameters = start.about(objective.centre) * objective.free
-        parameters[:, -1] = start.about(objective.centre)[:, -1] * problem.fit_intercept
         if not start.uncentred().any():
             parameters = problem.null_model[0]
         elif problem.loss == SOFTMAX and "rung" not in start.memory:
@@ -52,7 +51,7 @@ class QuasiNewton:
         if "rung" in start.memory and start.memory["loss"] == self._point.loss:  # the same problem
             self._curvature.restore(start.memory)
             self._pairs = list(zip(start.memory["steps"], start.memory["changes"], strict=True))
-            self._looseness = start.memory["looseness"]
+            self._looseness, self._waited = start.memory["looseness"], start.memory["waited"]
 
     def advance(self, iterations: int, steps: int) -> np.ndarray:
         before = self._point
@@ -63,6 +62,7 @@ class QuasiNewton:
                 "loss": self._point.loss,
                 "double": self.objective.hypothesis.double,
                 "looseness": self._looseness,
+                "waited": self._waited,
                 "steps": [step for step, _ in self._pairs],
                 "changes": [change for _, change in self._pairs],
             }
@@ -95,7 +95,6 @@ class QuasiNewton:
         while True:
             direction = self._direction()
             decrease = -float(np.vdot(self._point.gradient, direction)) / 2
-            if P["trace"]: print(f"{self.state.iteration:3} J={self.loss:.12g} dec={decrease/self.loss:.2e} rung={curvature.rung} age={curvature.age:.3g} dbl={objective.hypothesis.double} pen={penalty_estimate(self._point, problem.l2 or 1)/self.loss:.2e}")
             self.verdict = self._judge(direction, decrease, stuck=False)
             if self.verdict is not None:
                 return self._step(direction, decrease) if self._polish and self.verdict == "converged" else 0.0
@@ -110,12 +109,11 @@ class QuasiNewton:
                     self.verdict = self.verdict or "stalled"
                     return 0.0
             self._rebuild()
-            self._pairs = []
 
     def _rebuild(self) -> None:
         was_double = self.objective.hypothesis.double
         self._curvature.build(self._point)
-        self._pairs = self._pairs[len(self._pairs) - P["keep"]:] if self._curvature.rung != WHOLE and len(self._pairs) > P["keep"] else self._pairs if self._curvature.rung != WHOLE else []
+        self._pairs = []
         if self.objective.hypothesis.double != was_double:
             self._point = self.objective.evaluate(self._point.parameters)
 
@@ -130,7 +128,7 @@ class QuasiNewton:
             factors.append(inverse * ddot(step, vector))
             vector = daxpy(change, vector, a=-factors[-1])
         vector = preconditioner.solve(vector.reshape(shape)).ravel()
-        if self._pairs and self._curvature.rung <= P["gamma"]:
+        if self._pairs and self._curvature.rung != WHOLE:  # a partial Hessian has the wrong size
             change = self._pairs[-1][1]
             vector /= inverses[-1] * ddot(change, preconditioner.solve(change.reshape(shape)).ravel())
         for (step, change), inverse, factor in zip(self._pairs, inverses, factors[::-1], strict=True):
@@ -142,7 +140,6 @@ class QuasiNewton:
         if curvature.rung != DIAGONAL and decrease > FAR * point.loss and not curvature.sample(point).whole:
             length = first_length(curvature.sample(point).stand_in(), point, direction)
         reached, length, passes = backtrack(self.objective, point, direction, length)
-        if P["trace"]: print("      length", length, "passes", passes)
         curvature.charge(passes * self.objective.problem.pass_seconds + 4 * CALL_SECONDS)
         if reached is not None:
             step, change = (length * direction).ravel(), (reached.gradient - point.gradient).ravel()
@@ -160,7 +157,6 @@ class QuasiNewton:
         if (self._polish and not finished) or decrease > allowance:
             return None
         gap = self._gap(decrease, allowance, stuck)
-        if P["trace"]: print("      gap", gap / point.loss)
         if gap <= allowance:
             return "converged"
         if finished and not problem.l2 and problem.loss != SQUARED and self._curvature.rung == WHOLE:
@@ -172,17 +168,19 @@ class QuasiNewton:
 
     def _gap(self, decrease: float, allowance: float, stuck: bool) -> float:
         """A bound on J - min J, where one is likely to pass and worth its cost; else infinity."""
-        point, curvature, l2 = self._point, self._curvature, self.objective.problem.l2
-        has_hessian = curvature.rung == WHOLE or (not l2 and WHOLE in curvature.costs)
-        if l2 and penalty_estimate(point, l2) <= allowance and curvature.rung != WHOLE:
-            return penalty_bound(curvature.sample(point), point)
-        if not has_hessian:
-            return np.inf if l2 else ESTIMATE_MARGIN * decrease
-        if decrease * self._looseness > allowance and not stuck:
-            return np.inf
+        point, curvature, problem = self._point, self._curvature, self.objective.problem
+        if problem.l2 and penalty_estimate(point, problem.l2) <= allowance:
+            if (gap := penalty_bound(curvature.sample(point), point)) <= allowance:
+                return gap
+        if WHOLE not in curvature.costs:
+            return np.inf if problem.l2 else ESTIMATE_MARGIN * decrease
+        self._waited += 2 * problem.pass_seconds
+        worth_it = not problem.l2 or curvature.costs[WHOLE] <= max(self._waited, FREE_SECONDS)
+        if not stuck:
+            understatement = problem.extent.rows / gram_rows(self.objective, 1)
+            if not worth_it or decrease * max(self._looseness, understatement) > allowance:
+                return np.inf
         gap = hessian_bound(curvature.sample(point), point)
-        if gap > allowance and l2 and penalty_estimate(point, l2) <= allowance:
-            gap = min(gap, penalty_bound(curvature.sample(point), point))
-        self._looseness = min(gap / decrease if decrease > 0 else np.inf, max(100 * self._looseness, 1e4))
-        curvature.charge(curvature.costs[WHOLE])
+        self._looseness = min(gap, 10 * allowance) / max(decrease, 1e-300)
+        self._waited = 0.0
         return gap

@@ -1,4 +1,4 @@
-"""Weighted means, variances and ranges of columns, from one pass."""
+"""Weighted means, variances and ranges of columns, and their covariances, each from one pass."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gdcore.sources.block import Block
+from gdcore.sources.source import Source
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,3 +48,11 @@ class Moments:
             np.minimum(self.lowest, other.lowest),
             np.maximum(self.highest, other.highest),
         )
+
+
+def centred_gram(blocks: Source[Block], shift: np.ndarray, offset: np.ndarray, double: bool) -> np.ndarray:
+    """The weighted mean of ``a a^T``, where ``a = x - shift - offset``."""
+    gram = blocks.reduce(lambda block: block.gram(shift, double), np.add)
+    gram /= gram[-1, -1]
+    sums = gram[-1, :-1] - offset / 2
+    return gram[:-1, :-1] - np.outer(offset, sums) - np.outer(sums, offset)  # type: ignore[no-any-return]

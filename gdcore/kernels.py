@@ -1,0 +1,182 @@
+"""The building blocks of a fit, on plain arrays. They run the same compiled loops as the models.
+
+float32 input is computed on in float32, and anything else in float64. `coef` is ``(columns,)`` for one
+output, or ``(outputs, columns)``.
+
+Examples
+--------
+One step of logistic regression:
+
+>>> X, y, coef = [[-1.0], [1.0]], [0, 1], np.zeros(1)
+>>> loss, coef_gradient, intercept_gradient = loss_and_gradient(X, y, coef, loss="sigmoid")
+>>> l2_update(coef, coef_gradient, learning_rate=0.1)
+array([0.05])
+"""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gdcore import _native
+from gdcore._native import GRADIENT, SCORES, SIGMOID, SOFTMAX, SQUARED
+from gdcore.inputs.arrays import FLOATS, as_matrix, as_weights
+from gdcore.sources.block import Block, Hypothesis
+from gdcore.threads import thread_count
+
+__all__ = ["all_finite", "hypothesis", "l2_update", "loss_and_gradient", "sigmoid", "softmax"]
+
+_LOSSES = {"squared": SQUARED, "sigmoid": SIGMOID, "softmax": SOFTMAX}
+
+
+def hypothesis(X: Any, coef: ArrayLike, intercept: ArrayLike = 0.0, *, n_threads: int | None = None) -> np.ndarray:
+    """``X @ coef.T + intercept``
+
+    Examples
+    --------
+    >>> hypothesis([[1.0, 2.0], [3.0, 4.0]], [10.0, 1.0], 0.5)
+    array([12.5, 34.5])
+    """
+    block = Block(as_matrix(X), threads=thread_count(n_threads))
+    parameters = _parameters(coef, intercept, block.X.shape[1])
+    scores = block.predict(Hypothesis(SQUARED, len(parameters)), parameters, SCORES)[0]
+    return scores[:, 0] if np.ndim(coef) == 1 else scores
+
+
+def sigmoid(scores: ArrayLike) -> np.ndarray:
+    """``1 / (1 + exp(-scores))``, for each element, without overflow.
+
+    Examples
+    --------
+    >>> sigmoid([-1000.0, 0.0, 1000.0])
+    array([0. , 0.5, 1. ])
+    """
+    values = _floats(scores)
+    return _probabilities(values.reshape(-1, 1), SIGMOID).reshape(values.shape)
+
+
+def softmax(scores: ArrayLike) -> np.ndarray:
+    """``exp(scores) / sum(exp(scores))`` along the last axis, without overflow.
+
+    Examples
+    --------
+    >>> softmax([-1000.0, -1001.0, -1002.0])
+    array([0.66524096, 0.24472847, 0.09003057])
+    """
+    values = _floats(scores)
+    if not values.ndim or not values.shape[-1]:
+        raise ValueError(f"scores needs a last axis with a score for each class, but its shape is {values.shape}.")
+    return _probabilities(values.reshape(-1, values.shape[-1]), SOFTMAX).reshape(values.shape)
+
+
+def loss_and_gradient(
+    X: Any,
+    y: ArrayLike,
+    coef: ArrayLike,
+    intercept: ArrayLike = 0.0,
+    *,
+    loss: Literal["squared", "sigmoid", "softmax"] = "squared",
+    l2: float = 0.0,
+    sample_weight: ArrayLike | None = None,
+    n_threads: int | None = None,
+) -> tuple[float, np.ndarray, Any]:
+    """The models' objective, and its gradients in `coef` and in `intercept`, from one pass over X.
+
+    y is numbers for "squared"; 0, 1 or a probability for "sigmoid"; and class numbers, or rows of probabilities,
+    for "softmax".
+
+    Examples
+    --------
+    >>> loss_and_gradient([[1.0], [2.0]], [2.0, 4.0], [1.0])
+    (2.5, array([-5.]), -3.0)
+    """
+    if loss not in _LOSSES:
+        raise ValueError(f"loss must be one of {', '.join(_LOSSES)}, not {loss!r}.")
+    X = as_matrix(X)
+    parameters = _parameters(coef, intercept, X.shape[1])
+    if loss == "sigmoid" and len(parameters) > 1:
+        raise ValueError(f"The sigmoid loss has one output, but coef has {len(parameters)} rows.")
+    weights = None if sample_weight is None else as_weights(sample_weight, X.shape[0])
+    if weights is not None and not weights.any():
+        raise ValueError("The rows' weights must not all be zero.")
+    block = Block(X, _targets(y, loss, X.shape[0], len(parameters)), None if weights is None else weights / weights.mean(), 0, thread_count(n_threads))
+    total, sums = block.sums(Hypothesis(_LOSSES[loss], len(parameters)), parameters, GRADIENT)
+    coef_gradient, intercept_gradient = sums[:, :-1] / len(block) + l2 * parameters[:, :-1], sums[:, -1] / len(block)
+    value = total / len(block) + l2 / 2 * float(np.square(parameters[:, :-1]).sum())
+    if np.ndim(coef) == 1:
+        return value, coef_gradient[0], float(intercept_gradient[0])
+    return value, coef_gradient, intercept_gradient
+
+
+def l2_update(coef: ArrayLike, gradient: ArrayLike, learning_rate: float, l2: float = 0.0) -> np.ndarray:
+    """``coef - learning_rate * (gradient + l2 * coef)``, as a new array. NaN or inf is a FloatingPointError.
+
+    Examples
+    --------
+    >>> l2_update([1.0, -2.0], [0.5, 0.0], learning_rate=0.1, l2=1.0)
+    array([ 0.85, -1.8 ])
+    """
+    values = _floats(coef)
+    if np.shape(gradient) != values.shape:
+        raise ValueError(f"gradient has shape {np.shape(gradient)}, but coef has {values.shape}.")
+    parameters, slopes = (np.append(array, 0.0).astype(np.float64)[None] for array in (values, gradient))
+    stepper = _native.kernels(values.dtype == np.float64).Stepper(
+        parameters, np.zeros_like(parameters), np.ones(parameters.size), l2, 0.0
+    )
+    if not stepper.step(learning_rate, 0.0, slopes)[0]:
+        raise FloatingPointError("The update met NaN or inf.")
+    return parameters[0, :-1].reshape(values.shape).astype(values.dtype)
+
+
+def all_finite(values: ArrayLike) -> bool:
+    """Whether an array of any shape is free of NaN and inf.
+
+    Examples
+    --------
+    >>> all_finite([1.0, 2.0]), all_finite([1.0, np.inf])
+    (True, False)
+    """
+    flat = _floats(values).ravel(order="K")
+    return bool(_native.kernels(flat.dtype == np.float64).all_finite(flat))
+
+
+def _floats(values: ArrayLike) -> np.ndarray:
+    array = np.asarray(values)
+    if array.dtype.kind not in "fiub":
+        raise ValueError(f"Real numbers are needed, not {array.dtype}.")
+    return np.require(array, array.dtype if array.dtype in FLOATS else np.float64, "A")
+
+
+def _probabilities(scores: np.ndarray, loss: int) -> np.ndarray:
+    out = np.empty(scores.shape, scores.dtype)
+    _native.kernels(scores.dtype == np.float64).probabilities(scores, loss, out)
+    return out
+
+
+def _parameters(coef: ArrayLike, intercept: ArrayLike, columns: int) -> np.ndarray:
+    weights = np.atleast_2d(_floats(coef))
+    if weights.ndim != 2 or weights.shape[1] != columns or not len(weights):
+        raise ValueError(f"coef has shape {np.shape(coef)}, but X has {columns} columns.")
+    if np.shape(intercept) not in ((), (len(weights),)):
+        raise ValueError(f"intercept has shape {np.shape(intercept)}, but coef has {len(weights)} outputs.")
+    parameters = np.empty((len(weights), columns + 1))
+    parameters[:, :-1], parameters[:, -1] = weights, intercept
+    return parameters
+
+
+def _targets(y: ArrayLike, loss: str, rows: int, outputs: int) -> np.ndarray:
+    values = _floats(y)
+    if loss == "softmax" and values.shape in ((rows,), (rows, 1)):
+        if not (valid := np.isin(values, np.arange(outputs))).all():
+            row = int(valid.argmin())
+            raise ValueError(f"y is {values.flat[row]:g} in row {row}, but the classes are 0 to {outputs - 1}.")
+        return values.ravel().astype(np.int32)
+    if values.shape != (rows, outputs) and not (outputs == 1 and values.shape == (rows,)):
+        raise ValueError(f"y has shape {values.shape}, but X has {rows} rows and coef has {outputs} outputs.")
+    if loss != "squared" and not (values.min() >= 0 and values.max() <= 1):
+        raise ValueError(f"y must be between 0 and 1 for the {loss} loss, but runs from {values.min():g} to {values.max():g}.")
+    if loss == "softmax" and not np.allclose(values.sum(axis=1), 1, atol=1e-4):
+        raise ValueError("Each row of y must sum to 1.")
+    return values.reshape(rows, outputs)

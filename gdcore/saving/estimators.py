@@ -1,0 +1,116 @@
+"""What each estimator stores, and the checks that a loaded one is whole."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+
+from gdcore.diagnosis import Diagnosis
+from gdcore.models import LinearRegression, LogisticRegression, SoftmaxRegression
+from gdcore.pca import PCA
+from gdcore.saving.values import Arrays, decode, encode
+from gdcore.scalers import MinMaxScaler, StandardScaler
+
+_MODEL = ("coef_", "intercept_", "l2_", "n_iter_", "converged_", "diagnosis_", "history_", "_state", "_weight_seen", "_precise")
+_PCA = (
+    "mean_", "components_", "n_components_", "n_samples_", "explained_variance_", "explained_variance_ratio_",
+    "singular_values_", "noise_variance_",
+)  # fmt: skip
+FITTED: dict[type, tuple[str, ...]] = {
+    LinearRegression: _MODEL,
+    LogisticRegression: (*_MODEL, "classes_"),
+    SoftmaxRegression: (*_MODEL, "classes_"),
+    StandardScaler: ("_moments",),
+    MinMaxScaler: ("_moments",),
+    PCA: _PCA,
+}
+
+
+def _attributes(cls: type) -> dict[str, str]:
+    """The attribute behind each name in the file."""
+    return {"columns": "_learnt_columns"} | {name.strip("_"): name for name in FITTED[cls]}
+
+
+def describe(obj: Any, arrays: Arrays) -> Any:
+    cls = type(obj)
+    if cls is Pipeline:
+        steps = [[name, None if step in (None, "passthrough") else describe(step, arrays)] for name, step in obj.steps]
+        return {"class": "Pipeline", "steps": steps}
+    if cls not in FITTED:
+        raise ValueError(f"Cannot save {cls.__module__}.{cls.__name__}: only gdcore's models and transformers, and a Pipeline of them.")
+    description = {
+        "class": cls.__name__,
+        "parameters": {name: encode(value, arrays, name) for name, value in obj.get_params(deep=False).items()},
+        "output": getattr(obj, "_sklearn_output_config", {}).get("transform"),
+        "fitted": None,
+    }
+    if obj.__sklearn_is_fitted__():
+        _check(obj)
+        description["fitted"] = {key: encode(getattr(obj, name), arrays, name) for key, name in _attributes(cls).items()}
+    return description
+
+
+def rebuild(description: Any, arrays: Arrays) -> Any:
+    if description["class"] == "Pipeline":
+        return Pipeline([(name, rebuild(step, arrays) if step else "passthrough") for name, step in description["steps"]])
+    cls = next((cls for cls in FITTED if cls.__name__ == description["class"]), None)
+    if cls is None:
+        raise ValueError(f"it holds the unknown class {description['class']!r}")
+    obj = cls(**{name: decode(value, arrays) for name, value in description["parameters"].items()})
+    if description["output"] is not None:
+        obj.set_output(transform=description["output"])
+    if description["fitted"] is not None:
+        vars(obj).update({name: decode(description["fitted"][key], arrays) for key, name in _attributes(cls).items()})
+        _check(obj)
+    return obj
+
+
+def _need(condition: Any, fault: str) -> None:
+    if not condition:
+        raise ValueError(f"the model is inconsistent: {fault}")
+
+
+def _need_floats(name: str, array: Any, shape: tuple[int, ...]) -> None:
+    array = np.asarray(array)
+    _need(array.shape == shape, f"{name} has shape {array.shape}, where {shape} is needed")
+    _need(array.dtype.kind == "f" and np.isfinite(array).all(), f"{name} must hold finite floats")
+
+
+def _check(obj: Any) -> None:
+    columns = obj._columns
+    _need(columns.names is None or len(set(columns.names)) == len(columns.names) == columns.count, "the column names do not fit")
+    _need(all(0 <= i < columns.count and len(set(levels)) == len(levels) > 0 for i, levels in columns.levels.items()), "the levels do not fit")
+    if columns.fills is not None:
+        _need_floats("fills", columns.fills, (columns.count,))
+    if isinstance(obj, PCA):
+        _need_floats("mean_", obj.mean_, (columns.count,))
+        _need_floats("components_", obj.components_, (obj.n_components_, columns.count))
+        for name in ("explained_variance_", "explained_variance_ratio_", "singular_values_"):
+            _need_floats(name, getattr(obj, name), (obj.n_components_,))
+    elif isinstance(obj, StandardScaler | MinMaxScaler):
+        obj._check_options()
+        _need(obj._moments.weight > 0 and (obj._moments.squares >= 0).all(), "its moments are negative")
+        for name in ("mean", "squares", "lowest", "highest"):
+            _need_floats(name, getattr(obj._moments, name), (columns.count,))
+    else:
+        _check_model(obj, columns.width)
+
+
+def _check_model(model: Any, width: int) -> None:
+    model._check_options()
+    outputs = np.size(model.intercept_)
+    flat = isinstance(model, LinearRegression) and np.ndim(model.intercept_) == 0
+    _need_floats("coef_", model.coef_, (width,) if flat else (outputs, width))
+    _need_floats("intercept_", model.intercept_, () if flat else (outputs,))
+    if not isinstance(model, LinearRegression):
+        _need(model.classes_.shape == (max(outputs, 2),), f"{len(model.classes_)} classes do not fit coef_")
+    state, table = model._state, model.history_.table
+    _need_floats("the state's centre", state.centre, (width,))
+    _need_floats("the state's parameters", state.parameters, (min(len(state.parameters), outputs), width + 1))
+    for name, array in (("kept", state.kept), ("velocity", state.memory.get("velocity"))):
+        if array is not None:
+            _need_floats(name, array, state.parameters.shape)
+    _need(all(isinstance(count, int) and count >= 0 for count in (state.iteration, state.step, state.seed)), "its step count is invalid")
+    _need(table.shape == (4, model.n_iter_) and isinstance(model.diagnosis_, Diagnosis), "history_ does not fit n_iter_")

@@ -1,0 +1,112 @@
+"""Python values as JSON. Whatever JSON lacks is an object with one key, which names its kind."""
+
+from __future__ import annotations
+
+import dataclasses
+import datetime
+import decimal
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gdcore import schedules
+from gdcore.diagnosis import Diagnosis
+from gdcore.history import History
+from gdcore.inputs.columns import Columns
+from gdcore.solvers.solver import State
+from gdcore.sources.moments import Moments
+
+Arrays = dict[str, np.ndarray]
+
+# The only classes that a file can name. Their names and fields are part of the format.
+RECORDS: dict[str, Any] = {
+    cls.__name__: cls
+    for cls in (
+        Columns, Diagnosis, Moments, State, schedules.CosineDecay, schedules.ExponentialDecay,
+        schedules.InverseTimeDecay, schedules.PiecewiseConstantDecay, schedules.PolynomialDecay,
+        schedules.ReduceOnPlateau,
+    )
+}  # fmt: skip
+AS_TEXT: dict[str, tuple[type, Any]] = {
+    "float": (float, float),  # NaN and inf
+    "datetime": (datetime.datetime, datetime.datetime.fromisoformat),
+    "date": (datetime.date, datetime.date.fromisoformat),
+    "decimal": (decimal.Decimal, decimal.Decimal),
+}
+BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
+
+
+def encode(value: Any, arrays: Arrays, place: str) -> Any:
+    """Arrays go into `arrays`. `place` names the value in the error, if it cannot be saved."""
+
+    def each(items: Any) -> list[Any]:
+        return [encode(item, arrays, place) for item in items]
+
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, bool | int | str) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    if isinstance(value, np.ndarray):
+        if value.dtype.hasobject:
+            return {"objects": each(value)}
+        arrays[name := f"array_{len(arrays)}"] = value
+        return {"array": name}
+    if isinstance(value, list | range | set):
+        return each(value)
+    if isinstance(value, tuple):
+        return {"tuple": each(value)}
+    if isinstance(value, Mapping):
+        return {"dict": [each(pair) for pair in value.items()]}
+    if isinstance(value, History):
+        return {"History": encode(value.table, arrays, place)}
+    if RECORDS.get(type(value).__name__) is type(value):
+        names = [field.name for field in dataclasses.fields(value)]
+        return {type(value).__name__: dict(zip(names, each(getattr(value, name) for name in names), strict=True))}
+    if isinstance(value, np.random.RandomState):
+        return {"RandomState": encode(value.get_state(legacy=False), arrays, place)}
+    if isinstance(value, np.random.Generator):
+        return {"Generator": encode(value.bit_generator.state, arrays, place)}
+    if isinstance(value, bytes):
+        return {"bytes": value.hex()}
+    for kind, (cls, _) in AS_TEXT.items():
+        if isinstance(value, cls):
+            return {kind: str(value)}
+    advice = " Use a number or one of gdcore's schedules, through set_params." if callable(value) else ""
+    raise ValueError(f"Cannot save {place}: a model file holds no code, and so no {value!r}.{advice}")
+
+
+def decode(value: Any, arrays: Arrays) -> Any:
+    if isinstance(value, list):
+        return [decode(item, arrays) for item in value]
+    if not isinstance(value, dict):
+        return value
+    ((kind, content),) = value.items()
+    if kind == "array":
+        return arrays[content]
+    if kind in RECORDS:
+        return RECORDS[kind](**{name: decode(field, arrays) for name, field in content.items()})
+    if kind in AS_TEXT:
+        return AS_TEXT[kind][1](content)
+    readers: dict[str, Any] = {
+        "objects": lambda items: np.fromiter(items, object, len(items)),
+        "tuple": tuple,
+        "dict": dict,
+        "bytes": bytes.fromhex,
+        "History": History,
+        "RandomState": lambda state: np.random.RandomState(_bit_generator(state)),
+        "Generator": lambda state: np.random.Generator(_bit_generator(state)),
+    }
+    if kind not in readers:
+        raise ValueError(f"it holds a value of the unknown kind {kind!r}")
+    return readers[kind](decode(content, arrays))
+
+
+def _bit_generator(state: dict[str, Any]) -> Any:
+    name, position = state["bit_generator"], state["state"].get("pos", 0)
+    if name not in BIT_GENERATORS or not 0 <= position <= 624 or not 0 <= state.get("buffer_pos", 0) <= 4:
+        raise ValueError("its random generator is not one of NumPy's")
+    generator = getattr(np.random, name)(0)
+    generator.state = state
+    return generator

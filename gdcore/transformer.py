@@ -1,0 +1,45 @@
+"""What the scalers and PCA share: numeric rows from any source in, and an array or a lazy source out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.base import TransformerMixin
+from sklearn.utils import Tags
+
+from gdcore.estimator import TableEstimator
+from gdcore.inputs.columns import Columns
+from gdcore.inputs.encoder import Encoder
+from gdcore.inputs.parts import is_dask, open_parts, threads_for
+from gdcore.inputs.survey import plain_columns
+from gdcore.inputs.tables import Table, as_table
+from gdcore.sources.block import Block
+from gdcore.sources.source import Source
+from gdcore.tables import Stream
+
+
+class Transformer(TransformerMixin, TableEstimator):
+    n_threads: int | None
+
+    def _blocks(self, X: Any, weights: Any, columns: Columns | None) -> tuple[Source[Block], Columns]:
+        parts = open_parts(X, None, weights)
+        columns = columns or plain_columns(parts)
+        return parts.map(Encoder(type(self).__name__, columns, threads_for(X, self.n_threads))), columns
+
+    def _for_rows(self, X: Any, function: Callable[[Table, int], Any], width: int) -> Any:
+        """``function(table, position of its first row)``, lazily for a Stream or a Dask collection."""
+        if isinstance(X, Stream):
+            return X.map_features(lambda part: function(as_table(part), 0))
+        if is_dask(X):
+            from gdcore.inputs.partitions import map_lazily
+
+            dtype = np.float32 if getattr(X, "dtype", None) == np.float32 else np.float64
+            return map_lazily(lambda part, start: function(as_table(part), start), X, (width,), dtype)
+        return function(as_table(X), 0)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
