@@ -1,11 +1,13 @@
 """Tables from files: read into memory, or streamed through a cache on disk.
 
-    options, files      what the user asked for; paths, and their bytes as blocks of UTF-8 lines
+    read, options       `read_table` and `scan_table`, and their arguments
+    files               paths, and their bytes as blocks of UTF-8 lines
     spelling, records   how cells are written; how a line falls into cells
     layout              where the table is in a file: separator, header, first row
     blocks, numerals    a block of lines to columns of cells; cells to numbers
-    columns, table      the type of a column; one table from many files
-    read                `read_table` and `scan_table`
+    delimited, parquet  one file, block by block
+    names, columns      what a column is called; what type it has
+    table               one table from many files
     cache, stream       the parsed table on disk; views of it
     prefetch            reading ahead in a thread
     split               `train_test_split`

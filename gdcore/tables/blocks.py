@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +10,7 @@ import polars as pl
 from gdcore.tables.files import count_byte
 from gdcore.tables.layout import Layout
 from gdcore.tables.records import COMMENT, SPACES, Record, records
-from gdcore.tables.spelling import quoted
+from gdcore.tables.spelling import PADDING, quoted
 
 Types = dict[int, pl.DataType]
 
@@ -66,16 +65,6 @@ def parse_block(data: bytes, line: int, layout: Layout, types: Types, file: str)
     return block
 
 
-def parse_blocks(
-    texts: Iterator[tuple[bytes, int]], line: int, layout: Layout, types: Types, file: str
-) -> Iterator[tuple[Block, int]]:
-    """Parse consecutive blocks from `text_blocks`, each with `types` as they are by then."""
-    for data, used in texts:
-        block = parse_block(data, line, layout, dict(types), file)
-        line = block.next_line
-        yield block, used
-
-
 def _read(data: bytes, separator: str, width: int, types: Types) -> pl.DataFrame | None:
     # Polars takes some text that starts with "x" for a zlib stream.
     guard = data.startswith(b"x")
@@ -98,9 +87,14 @@ def _count_in(cells: pl.Series, character: str) -> np.ndarray:
 
 
 def _is_faithful(frame: pl.DataFrame, data: bytes, layout: Layout) -> bool:
-    """Whether Polars read what is there: it pads a short row, and keeps a quote that follows a space."""
+    """Whether Polars read what is there.
+
+    It pads a short row, keeps a quote that follows a space, and loses one that follows a backslash.
+    """
     text = [cells for cells in frame if cells.dtype == pl.String] if b'"' in data else []
     if any(cells.str.contains(r'^[ \t]+"').any() for cells in text):
+        return False
+    if text and b'\\"' in data:
         return False
     if layout.width == 1:
         return b"#" not in data
@@ -157,7 +151,9 @@ def _is_comment(record: Record, layout: Layout) -> bool:
 
 def _is_filled(cells: pl.Series) -> pl.Series:
     return (
-        (cells.str.strip_chars() != "").fill_null(False) if cells.dtype == pl.String else cells.is_not_null()
+        (cells.str.strip_chars(PADDING) != "").fill_null(False)
+        if cells.dtype == pl.String
+        else cells.is_not_null()
     )
 
 

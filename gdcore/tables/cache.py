@@ -14,15 +14,16 @@ import numpy as np
 import polars as pl
 
 from gdcore.spool import Spool
+from gdcore.tables.columns import Column, DroppedColumn, Rows
+from gdcore.tables.files import check_unchanged
 from gdcore.tables.options import Options
-from gdcore.tables.table import Progress, Rows, Table, check_unchanged, height
+from gdcore.tables.table import Progress, Table, complete_rows, frame, height, join
 
 Selection = slice | np.ndarray  # rows of a part
 Reader = Callable[[Selection], pl.Series]
 
-PART_BYTES = (
-    12 << 20
-)  # the least in a part, and half the most: dwarfs the cost of a call, and fits any memory
+# The least in a part, and half the most. It dwarfs the cost of a call, and fits any memory.
+PART_BYTES = 12 << 20
 CELL_BYTES = 8
 
 
@@ -31,7 +32,7 @@ class Cache:
 
     def __init__(self, paths: list[Path], options: Options, directory: str | os.PathLike[str] | None) -> None:
         self.directory = directory
-        self.table = Table(paths, options, keep_dropped=True)  # so that a wrong name fails at once
+        self.table = Table(paths, options)  # so that a wrong name fails at once
         self.lengths: list[int] = []
         self._parts: list[_Part] = []
         self._spool: Spool | None = None
@@ -46,10 +47,10 @@ class Cache:
                 for path, fingerprint in zip(self.table.paths, self.table.fingerprints, strict=True):
                     check_unchanged(path, fingerprint)
                 return
-            table = Table(self.table.paths, self.table.options, keep_dropped=True)
+            table = Table(self.table.paths, self.table.options)
             spool = Spool(self.directory)
             try:
-                parts = [_Part(rows, table, spool) for rows in _regroup(table.blocks(progress), table)]
+                parts = [_Part(rows, table, spool) for rows in _regroup(table.blocks(progress))]
                 if table.options.drop_missing:
                     parts = [part for part in parts if part.drop_missing(spool)]
                     if not parts:
@@ -60,7 +61,7 @@ class Cache:
             self.table, self._parts, self.lengths = table, parts, [part.n_rows for part in parts]
             self._spool = spool
 
-    def read(self, part: int, rows: Selection, keep: Sequence[int] | None) -> tuple[pl.DataFrame, Any]:
+    def read(self, part: int, rows: Selection, keep: Sequence[Column] | None) -> tuple[pl.DataFrame, Any]:
         """The features of some rows, beside their targets or else the columns in `keep`."""
         self._check_open()
         return self._parts[part].read(rows, keep)
@@ -77,7 +78,7 @@ class Cache:
             raise ValueError("The stream is closed. Call scan_table again.")
 
 
-def _regroup(blocks: Iterator[Rows], table: Table) -> Iterator[Rows]:
+def _regroup(blocks: Iterator[Rows]) -> Iterator[Rows]:
     """Join and cut blocks into parts, by their contents alone."""
     waiting, size = [], 0
     for rows in blocks:
@@ -87,14 +88,14 @@ def _regroup(blocks: Iterator[Rows], table: Table) -> Iterator[Rows]:
             int(values.str.len_bytes().sum()) for values in rows.values() if values.dtype == pl.String
         )
         if size >= PART_BYTES:
-            joined = table.join(waiting)
+            joined = join(waiting)
             n_rows = height(joined)
             n_parts = min(size // PART_BYTES, n_rows)
             for start, stop in pairwise(n_rows * k // n_parts for k in range(n_parts + 1)):
-                yield {index: values[start:stop] for index, values in joined.items()}
+                yield {column: values[start:stop] for column, values in joined.items()}
             waiting, size = [], 0
     if size:
-        yield table.join(waiting)
+        yield join(waiting)
 
 
 class _Part:
@@ -107,69 +108,56 @@ class _Part:
         self.n_rows = height(rows)
         self._table = table
         self._complete: Callable[[], np.ndarray] | None = None
-        self._numeric = [index for index in table.features if table.columns[index].is_numeric]
-        self._with_nulls = [index for index in self._numeric if rows[index].has_nulls()]
+        self._numeric = [column for column in table.features if column.is_numeric]
+        self._with_nulls = [column for column in self._numeric if rows[column].has_nulls()]
         matrix = np.empty((self.n_rows, len(self._numeric)), table.options.dtype, order="F")
+        exact_up_to = 2 ** (np.finfo(matrix.dtype).nmant + 1)
         others = dict(rows)
-        for slot, index in enumerate(self._numeric):
-            values = rows[index]
-            floats = values.cast(pl.Float64)
-            _copy(floats.cast(table.float_type), matrix[:, slot])
+        for column, slot in zip(self._numeric, matrix.T, strict=True):
+            values, floats = rows[column], column.finish(rows[column], table.float_type)
+            np.concatenate([chunk.to_numpy() for chunk in floats.get_chunks()], out=slot)
             # Integers that a float would round are also kept whole, for `keep`.
-            if values.dtype.is_float() or not (floats.abs() >= _exact_up_to(matrix)).any():
-                del others[index]
+            if values.dtype.is_float() or not (np.abs(slot) >= exact_up_to).any():
+                del others[column]
         self._matrix = spool.add(matrix)
         self._readers = {
-            index: _store_whole(values, spool) if index in table.dropped else _store(values, spool)
-            for index, values in others.items()
+            column: (_store_whole if isinstance(column, DroppedColumn) else _store)(values, spool)
+            for column, values in others.items()
         }
 
     def drop_missing(self, spool: Spool) -> int:
-        """Hide the rows that only the final types show to lack a value, and count the others."""
-        X, rest = self.read(slice(None), self._table.targets)
-        present = [values.alias("").is_not_null().to_numpy() for values in (*X, *rest) if values.has_nulls()]
-        if present:
-            complete = np.flatnonzero(np.logical_and.reduce(present))
+        """Hide the rows that lack a value, which only the final types can show, and count the others."""
+        X, y = self.read(slice(None), self._table.targets)
+        if (complete := complete_rows([*X, *y])) is not None:
             self._complete, self.n_rows = spool.add(complete), len(complete)
         return self.n_rows
 
-    def read(self, rows: Selection, keep: Sequence[int] | None) -> tuple[pl.DataFrame, Any]:
+    def read(self, rows: Selection, keep: Sequence[Column] | None) -> tuple[pl.DataFrame, Any]:
         table = self._table
         if self._complete is not None:
             rows = self._complete()[rows]
-        matrix = self._matrix()
-        matrix = matrix[rows] if isinstance(rows, slice) else matrix.T.take(rows, axis=1).T
-        X = {index: pl.Series(matrix[:, slot]) for slot, index in enumerate(self._numeric)}
-        for index in self._with_nulls:
-            X[index] = X[index].fill_nan(None)
-        for index in table.features:
-            if index not in X:
-                X[index] = table.finish_feature(index, self._readers[index](rows))
-        rest = {
-            index: table.column(index).finish(
-                self._readers[index](rows) if index in self._readers else X[index]
-            )
-            for index in (table.targets if keep is None else keep)
+        matrix = self._matrix().T
+        matrix = matrix[:, rows] if isinstance(rows, slice) else matrix.take(rows, axis=1)
+        values = dict(zip(self._numeric, map(pl.Series, matrix), strict=True))
+        values |= {column: values[column].fill_nan(None) for column in self._with_nulls}
+        X = {
+            c: values[c] if c in values else c.finish(self._readers[c](rows), table.float_type)
+            for c in table.features
         }
-        return table.frame(X, table.features), table.target(rest) if keep is None else table.frame(rest, keep)
-
-
-def _exact_up_to(matrix: np.ndarray) -> float:
-    return 2.0 ** (np.finfo(matrix.dtype).nmant + 1)
-
-
-def _copy(values: pl.Series, out: np.ndarray) -> None:
-    np.concatenate([chunk.to_numpy() for chunk in values.get_chunks()], out=out)
+        rest = {
+            c: c.finish(self._readers[c](rows) if c in self._readers else X[c])
+            for c in (table.targets if keep is None else keep)
+        }
+        return frame(X), table.target(rest) if keep is None else frame(rest)
 
 
 def _store(values: pl.Series, spool: Spool) -> Reader:
     """Store numbers as an array, and text as an array of codes into its distinct values."""
-    if values.dtype.is_numeric() and (values.dtype.is_float() or not values.has_nulls()):
+    if values.dtype.is_integer() and values.has_nulls():
+        return _store_whole(values, spool)
+    if values.dtype.is_numeric():
         array = spool.add(values.to_numpy())
         return lambda rows: pl.Series(array()[rows], nan_to_null=True)
-    if values.dtype.is_numeric():
-        array, missing = spool.add(values.fill_null(0).to_numpy()), spool.add(values.is_null().to_numpy())
-        return lambda rows: pl.Series(array()[rows]).set(pl.Series(missing()[rows]), None)
     distinct = values.drop_nulls().unique()
     codes = spool.add(
         values.cast(pl.Enum(distinct)).to_physical().cast(pl.UInt32).fill_null(len(distinct)).to_numpy()

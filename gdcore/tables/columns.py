@@ -8,13 +8,13 @@ wherever it comes.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import polars as pl
 
 from gdcore.tables.numerals import matches, to_numbers
-from gdcore.tables.spelling import AMOUNT, MISSING_MARKS, MISSING_NUMBER, TOTAL, quoted
+from gdcore.tables.spelling import AMOUNT, MISSING_MARKS, MISSING_NUMBER, PADDING, TOTAL, folded, quoted
 
 Place = Callable[[int], str]  # a row of a block -> its file and line
 
@@ -69,19 +69,30 @@ class Column:
         self.kind = "float" if numbers.dtype.is_float() or self.kind == "float" else "integer"
         return numbers
 
-    def take_text(self, text: pl.Series, place: Place) -> pl.Series:
-        """Add a block that its file declares to be text or booleans."""
-        if self.is_numeric and text.null_count() < len(text):
-            raise self._mixed(place(0), "text", "numbers")
-        if text.null_count() < len(text):
+    def take_declared(self, values: pl.Series, place: Place) -> pl.Series:
+        """Add a block to which its file has given a type."""
+        dtype = values.dtype
+        if dtype.is_numeric():
+            integers = values.cast(pl.Int64, strict=False) if dtype.is_integer() else None
+            if integers is not None and integers.null_count() == values.null_count():
+                return self.take_numbers(integers, place, ".")
+            return self.take_numbers(values if self.as_text else values.cast(pl.Float64), place, ".")
+        if dtype.is_nested() or dtype in (pl.Binary, pl.Duration):
+            raise ValueError(
+                f"{place(0)}: column {self.name!r} has the type {dtype}, which is neither numbers nor "
+                f"text. Pass drop=[{self.name!r}]."
+            )
+        if values.count():
+            if self.is_numeric:
+                raise self._mixed(place(0), "text", "numbers")
             self.kind = "text"
-            self._all_boolean &= text.dtype == pl.Boolean
-        text = text.cast(pl.String)
+            self._all_boolean &= dtype == pl.Boolean
+        text = values.cast(pl.String)
         return text.set(text.is_in(self._null_values), None) if self._null_values else text
 
     def take_cells(self, cells: pl.Series, place: Place, decimal: str | None) -> pl.Series:
         """Add a block of cells as a file of text has them."""
-        cells = cells.str.strip_chars()
+        cells = cells.str.strip_chars(PADDING)
         marks = MISSING_MARKS if self._null_values is None else ("", *self._null_values)
         cells = cells.set(cells.is_in(marks), None)
         if self.kind != "text":
@@ -104,15 +115,19 @@ class Column:
         if self._first_word and self._n_numbers and not self._words_vary:
             raise self._not_a_number(*self._first_word)
 
-    def finish(self, values: pl.Series) -> pl.Series:
-        """Give a block the column's final type. A column with no values at all counts as floats."""
-        if self.kind == "text" and self._all_boolean:
-            return (
-                values.cast(pl.String)
-                .str.to_lowercase()
-                .replace_strict(BOOLEANS, default=None, return_dtype=pl.Boolean)
-            )
-        return values.cast(self.dtype if self.kind else pl.Float64, strict=False)
+    def join(self, blocks: Sequence[pl.Series]) -> pl.Series:
+        """Put blocks end to end, in the type known so far."""
+        return pl.concat([_cast(values, self.dtype) for values in blocks], rechunk=False)
+
+    def finish(self, values: pl.Series, float_type: pl.DataType | None = None) -> pl.Series:
+        """Give a block the column's final type, or `float_type` if it has numbers or no values at all."""
+        if self.kind != "text":
+            values = _cast(values, pl.Int64() if self.kind == "integer" else pl.Float64())
+            return _cast(_cast(values, pl.Float64()), float_type) if float_type else values
+        text = _cast(values, pl.String())
+        if not self._all_boolean:
+            return text
+        return text.str.to_lowercase().replace_strict(BOOLEANS, default=None, return_dtype=pl.Boolean)
 
     def _is_missing_number(self, cells: pl.Series) -> pl.Series:
         return matches(cells, MISSING_NUMBER if self._null_values is None else "(?i:nan)")
@@ -141,6 +156,8 @@ class Column:
     def _not_a_number(self, place: str, cell: str) -> ValueError:
         if matches(pl.Series([cell]), TOTAL).item():
             return totals_row(place, cell, self.name)
+        if folded(cell) == folded(self.name):
+            return ValueError(f"{place}: {quoted(cell)} looks like the header again. Delete the line.")
         marks = [*(self._null_values or ()), cell[:100]]
         remedy = f"If it marks a missing value, pass null_values={marks!r}."
         if matches(pl.Series([cell]), AMOUNT).item():
@@ -159,29 +176,39 @@ class Column:
         )
 
 
-class DroppedColumn:
+class DroppedColumn(Column):
     """A column that is only carried along, such as an identifier. Nothing in it is refused or changed.
 
     It comes back as integers if that loses no digit and no leading zero, and else as the text it was.
     """
 
-    dtype = pl.String()
-
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, null_values: tuple[str, ...] | None, as_text: bool) -> None:
+        super().__init__(name, null_values, as_text)
+        self.kind = "text"
         self._types: set[pl.DataType] = set()
 
-    def take(self, values: pl.Series, declared: bool) -> pl.Series:
-        """Add a block. `declared` says that its file gave it its type."""
-        if declared:
-            self._types.add(values.dtype)
-            return values
-        cells = values.str.strip_chars().replace("", None)
+    def take_declared(self, values: pl.Series, place: Place) -> pl.Series:
+        self._types.add(values.dtype)
+        return values
+
+    def take_cells(self, cells: pl.Series, place: Place, decimal: str | None) -> pl.Series:
+        cells = cells.str.strip_chars(PADDING).replace("", None)
         if pl.String() not in self._types:
             is_integer = cells.cast(pl.Int64, strict=False).cast(pl.String).equals(cells)
             self._types.add(pl.Int64() if is_integer else pl.String())
         return cells
 
-    def finish(self, values: pl.Series) -> pl.Series:
-        """Give a block the column's final type."""
+    def join(self, blocks: Sequence[pl.Series]) -> pl.Series:
+        return pl.concat(blocks) if len({values.dtype for values in blocks}) == 1 else super().join(blocks)
+
+    def finish(self, values: pl.Series, float_type: pl.DataType | None = None) -> pl.Series:
         return values.cast(next(iter(self._types)) if len(self._types) == 1 else pl.String)
+
+
+# Some rows of a table. Names go on last, as Polars reads "*" or "^a$" as a pattern.
+Rows = dict[Column, pl.Series]
+
+
+def _cast(values: pl.Series, dtype: pl.DataType) -> pl.Series:
+    # Not strict, as a block of numbers that holds only marks for missing is still text.
+    return values if values.dtype == dtype else values.cast(dtype, strict=False)

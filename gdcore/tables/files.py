@@ -6,16 +6,19 @@ import codecs
 import errno
 import glob
 import gzip
+import io
 import os
 import zlib
-from collections.abc import Callable, Generator, Iterable, Iterator
-from io import BufferedIOBase
+from collections.abc import Callable, Generator, Iterable
+from functools import partial
+from itertools import islice
 from pathlib import Path
+from typing import IO, AnyStr
 
 import numpy as np
 from charset_normalizer import from_bytes
 
-from gdcore.tables.options import as_tuple
+from gdcore.tables.options import Options, as_tuple
 
 Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -23,13 +26,12 @@ BLOCK_BYTES = 1 << 24  # Polars reads blocks of this size as fast as a whole fil
 HEAD_BYTES = 1 << 16  # the first block is read as text to learn the types, so it is small
 HEAD_LINES = 20  # ... but has enough lines to show the layout of a very wide table
 ENCODING_BYTES = 1 << 20  # the start of a file that is shown to charset-normalizer
-LONGEST_ROW_BYTES = 1 << 24  # bounds memory when a file has no line ends
-LONGEST_QUOTE_BYTES = 1 << 20  # how long a block waits for a quote to close
-NUL_SHARE = 0.2  # more than this is a binary file, or UTF-16 without its mark
+LONGEST_LINE_BYTES = 1 << 24  # bounds memory when a file has no line ends
+LONGEST_QUOTE_BYTES = 1 << 20  # a quote that is open for longer is plain text, like the inch in 5"
 
 # Offered all that it knows, charset-normalizer often takes a table with few words for a rare code page.
 ENCODINGS = ["utf_8", "utf_16", "cp949", "cp1252"]
-OTHER_FORMATS = {
+OTHER_FORMATS: dict[bytes | tuple[bytes, ...], str] = {
     b"PK\x03\x04": "a zip archive or a workbook",
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
     b"\xfd7zXZ": "compressed with xz",
@@ -38,6 +40,8 @@ OTHER_FORMATS = {
     b"\x93NUMPY": "a NumPy file",
     b"ARROW1": "an Arrow file",
     b"%PDF-": "a PDF document",
+    (b'{"', b"[{", b"{\n", b"[\n"): "JSON",
+    (b"<!DOCTYPE", b"<!doctype", b"<html", b"<?xml"): "a web page or XML",
 }
 
 
@@ -70,6 +74,14 @@ def fingerprint(path: Path) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
+def check_unchanged(path: Path, before: tuple[int, int]) -> None:
+    """Refuse a file that was written to. One that is gone has left its rows as they were."""
+    if path.exists() and fingerprint(path) != before:
+        raise ValueError(
+            f"{path} has changed since reading began. Read or scan it again once it is complete."
+        )
+
+
 def is_parquet(path: Path) -> bool:
     with path.open("rb") as file:
         start = file.read(5)
@@ -81,7 +93,7 @@ def count_byte(data: bytes, character: str) -> int:
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
 
 
-def text_blocks(path: Path, encoding: str | None) -> Generator[tuple[bytes, int], None, None]:
+def text_blocks(path: Path, options: Options) -> Generator[tuple[bytes, int], None, None]:
     """Yield blocks of whole rows, with LF line ends, and how many bytes of the file they have used.
 
     Bytes that the encoding does not allow come out as invalid UTF-8, for the parser to report
@@ -90,81 +102,74 @@ def text_blocks(path: Path, encoding: str | None) -> Generator[tuple[bytes, int]
     with path.open("rb") as raw:
         file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
         try:
-            for block in _whole_rows(_utf8_reader(file, encoding, path), path):
+            start = file.read(ENCODING_BYTES)
+            file.seek(0)
+            for signature, description in OTHER_FORMATS.items():
+                if start.startswith(signature):
+                    raise ValueError(f"{path} is {description}. Save the table as CSV or Parquet.")
+            encoding = codecs.lookup(options.encoding or _encoding(start, path)).name
+            if file is raw and encoding == "utf-8" and b"\r" not in start:
+                read = partial(_read_bytes, raw, path)
+            else:
+                read = partial(_read_text, io.TextIOWrapper(file, encoding, "surrogateescape"), path)
+            block = _whole_rows(read, HEAD_BYTES, HEAD_LINES + (options.skip_lines or 0))
+            yield block.removeprefix(codecs.BOM_UTF8), raw.tell()
+            while block := _whole_rows(read, BLOCK_BYTES, 0):
                 yield block, raw.tell()
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise ValueError(f"{path} is a damaged gzip file: {error}") from error
-
-
-def _utf8_reader(file: BufferedIOBase, encoding: str | None, path: Path) -> Callable[[int], bytes]:
-    start = file.read(ENCODING_BYTES)
-    file.seek(0)
-    for signature, description in OTHER_FORMATS.items():
-        if start.startswith(signature):
-            raise ValueError(f"{path} is {description}. Save the table as CSV, gzipped CSV or Parquet.")
-    codec = codecs.lookup(encoding or _encoding(start, path))
-    if codec.name in ("ascii", "utf-8", "utf-8-sig"):
-        return file.read
-    decoder = codec.incrementaldecoder("replace")
-
-    def read(size: int) -> bytes:
-        data = file.read(size)
-        return decoder.decode(data, final=not data).encode().replace("\ufffd".encode(), b"\xff")
-
-    return read
+        except UnicodeError as error:
+            raise ValueError(f"{path} is cut short, or needs another encoding=: {error}") from error
 
 
 def _encoding(start: bytes, path: Path) -> str:
     if len(start) == ENCODING_BYTES:
-        # End on a line, so as not to split a character. In UTF-16 that takes an even count.
-        end = max(start.rfind(b"\n"), start.rfind(b"\r")) + 1 or len(start)
-        start = start[: end + (end % 2 if b"\0" in start else 0)]
-    # Numbers and separators look like noise to the library, so it is told to put up with any.
-    matches = from_bytes(start, cp_isolation=ENCODINGS, threshold=1.0, preemptive_behaviour=False)
-    names = [name for match in matches for name in match.could_be_from_charset]
-    name = "utf_8" if "utf_8" in names else next(iter(names), None)
-    if name is None or (name != "utf_16" and count_byte(start, "\0") > NUL_SHARE * len(start)):
+        # Cut at a line end and at an even count, which splits no character in any of the encodings.
+        end = max(start.rfind(b"\n"), start.rfind(b"\r"))
+        start = start[: end + end % 2] if end > 0 else start
+    # Numbers and symbols look like noise to the library, which then takes good UTF-8 for cp1252. With one
+    # character to judge the noise by, it goes by which encodings can decode the bytes.
+    match = from_bytes(
+        start, steps=1, chunk_size=1, cp_isolation=ENCODINGS, preemptive_behaviour=False
+    ).best()
+    if match is None:
         raise ValueError(
-            f"{path} is not text in UTF-8, cp949, cp1252 or UTF-16 with a byte-order mark. Pass its "
-            "encoding, as in encoding='utf-16-le'."
+            f"{path} is not text in UTF-8, UTF-16, cp949 or cp1252. Pass its encoding, as in "
+            "encoding='cp1251'."
         )
-    return name
+    return match.encoding
 
 
-def _whole_rows(read: Callable[[int], bytes], path: Path) -> Iterator[bytes]:
-    rest, size, least_lines = b"", HEAD_BYTES, HEAD_LINES
-    data = read(size).removeprefix(codecs.BOM_UTF8)
-    while data:
-        while data.endswith(b"\r") and (following := read(2)):  # keep CR LF together
-            data += following
-        if b"\r" in data:
-            data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        end = data.rfind(b"\n") + 1
-        if not end and len(rest) - rest.rfind(b"\n") + len(data) > LONGEST_ROW_BYTES:
-            raise ValueError(
-                f"{path} has a line of more than {LONGEST_ROW_BYTES >> 20} MB, which is the limit."
-            )
-        block = b"".join([rest, memoryview(data)[:end]])
-        cut = _outside_quotes(block) if end else 0
-        if not cut or (least_lines and cut < BLOCK_BYTES and block.count(b"\n", 0, cut) < least_lines):
-            rest, size = block + data[end:], min(2 * size, BLOCK_BYTES)
-        else:
-            yield block[:cut]
-            rest, size, least_lines = block[cut:] + data[end:], BLOCK_BYTES, 0
-        data = read(size)
-    if rest:
-        yield rest if rest.endswith(b"\n") else rest + b"\n"
+def _read_bytes(file: IO[bytes], path: Path, size: int) -> bytes:
+    """`size` bytes and the rest of their last line. Looking ahead for its end saves a copy."""
+    start = file.tell()
+    file.seek(start + size)
+    size += len(_rest_of_line(file, path))
+    file.seek(start)
+    data = file.read(size)
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
 
 
-def _outside_quotes(block: bytes) -> int:
-    """The end of the last line that has an even number of quotes before it.
+def _read_text(file: IO[str], path: Path, size: int) -> bytes:
+    return (file.read(size) + _rest_of_line(file, path)).encode(errors="surrogatepass")
 
-    If there is none near the end of the block, the odd quote is plain text, like the inch in 5".
-    """
-    end = len(block)
-    odd = b'"' in block and count_byte(block, '"') % 2 == 1
-    while odd and end > max(0, len(block) - LONGEST_QUOTE_BYTES):
-        start = block.rfind(b"\n", 0, end - 1) + 1
-        odd ^= block.count(b'"', start, end) % 2 == 1
-        end = start
-    return len(block) if odd else end
+
+def _rest_of_line(file: IO[AnyStr], path: Path) -> AnyStr:
+    line = file.readline(LONGEST_LINE_BYTES)
+    if len(line) == LONGEST_LINE_BYTES:
+        raise ValueError(f"{path} has a line of more than {LONGEST_LINE_BYTES >> 20} MB, which is the limit.")
+    return line
+
+
+def _whole_rows(read: Callable[[int], bytes], size: int, least_lines: int) -> bytes:
+    """Read about `size` bytes, and on until there are enough lines and no quote is open."""
+    pieces = [read(size)]
+    if least_lines:
+        pieces += islice(iter(partial(read, 0), b""), max(0, least_lines - pieces[0].count(b"\n")))
+    n_quotes = sum(count_byte(piece, '"') for piece in pieces if b'"' in piece)
+    waited = 0
+    while n_quotes % 2 and waited < LONGEST_QUOTE_BYTES and (line := read(0)):
+        pieces.append(line)
+        n_quotes, waited = n_quotes + line.count(b'"'), waited + len(line)
+    block = b"".join(pieces)
+    return block + b"\n" if block and not block.endswith(b"\n") else block

@@ -10,10 +10,12 @@ from itertools import islice, pairwise
 
 from gdcore.tables.options import Options
 from gdcore.tables.records import COMMENT, SPACES, Record, records
-from gdcore.tables.spelling import AMOUNT, ANY_NUMBER, MISSING_NUMBER, quoted
+from gdcore.tables.spelling import AMOUNT, ANY_NUMBER, MISSING_NUMBER, PADDING, quoted
 
 SEPARATORS = "\t;|,"  # rarest in ordinary text first, which settles a tie
 SAMPLE_ROWS = 200  # enough to outvote a long title, and quick to look at
+MOST_COLUMNS = 100_000  # each is a Polars series, which costs time and memory of its own
+NUL_SHARE = 0.4  # UTF-16 read as UTF-8 is about half NULs
 YEARS = range(1800, 2200)  # numbers that may be the names of columns
 
 _is_number = re.compile(ANY_NUMBER).fullmatch
@@ -21,7 +23,7 @@ _is_missing = re.compile(MISSING_NUMBER).fullmatch
 # Something that no one would call a column: a number, a date, a time or a boolean.
 _is_value = re.compile(rf"{AMOUNT}|\d+[-/.:]\d+[-/.:][-+/.:\dTZ ]+|\d+:\d\d|(?i:true|false)").fullmatch
 # Under a header: a ruled line, or a row of units that gives none.
-_is_rule = re.compile(r"[-=+]+").fullmatch
+_is_rule = re.compile(r"[-=+:]+").fullmatch
 _is_several_numbers = re.compile(rf"{ANY_NUMBER} +{ANY_NUMBER}(?: +[-+.\d]+)*").fullmatch
 
 
@@ -45,7 +47,7 @@ class _Sample:
     def __init__(self, text: str, separator: str, line: int) -> None:
         self.separator = separator
         self.rows = [
-            row._replace(cells=[cell.strip() for cell in row.cells])
+            row._replace(cells=[cell.strip(PADDING) for cell in row.cells])
             for row in islice(records(text, separator, line), SAMPLE_ROWS)
         ]
         voters = [row for row in self.rows if not row.text.startswith("#")] or self.rows
@@ -71,6 +73,8 @@ class _Sample:
 
 def find_layout(text: str, options: Options, file: str) -> Layout:
     """Work out the layout from the start of a file, or raise a ValueError that says what is unclear."""
+    if text.count("\0") > NUL_SHARE * len(text):
+        raise ValueError(f"{file} is not text. If it is UTF-16 with no mark, pass encoding='utf-16-le'.")
     lines = text.split("\n")
     top, comment, separator = options.skip_lines or 0, "", options.separator
     while top < len(lines):
@@ -85,7 +89,11 @@ def find_layout(text: str, options: Options, file: str) -> Layout:
     text = "\n".join(lines[top:])
     sample = _Sample(text, separator, top + 1) if separator else _best_sample(text, top + 1, options)
     if not sample.rows:
-        raise ValueError(f"{file} has no rows of data.")
+        raise ValueError(
+            f"{file} has no rows of data at its top. If the table starts further down, pass skip_lines."
+        )
+    if sample.width > MOST_COLUMNS:
+        raise ValueError(f"{file} has {sample.width:,} columns, and the limit is {MOST_COLUMNS:,}.")
 
     header = _find_header(sample, options, file)
     if header is not None:

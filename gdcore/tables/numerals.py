@@ -5,7 +5,7 @@ from __future__ import annotations
 import polars as pl
 
 from gdcore.tables.blocks import Block
-from gdcore.tables.spelling import AMOUNT, GROUPING, NUMBER, quoted
+from gdcore.tables.spelling import AMOUNT, GROUPING, NUMBER, PADDING, quoted
 
 
 def matches(cells: pl.Series, pattern: str) -> pl.Series:
@@ -53,7 +53,7 @@ def find_decimal(block: Block, positions: list[int], separator: str) -> str | No
     unclear: tuple[int, str] | None = None
     assumed = None
     for position in positions:
-        cells = block.columns[position].str.strip_chars()
+        cells = block.columns[position].str.strip_chars(PADDING)
         if not cells.str.contains("[.,]").any():
             continue
         point, comma = matches(cells, NUMBER["."]), matches(cells, NUMBER[","])

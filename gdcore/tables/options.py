@@ -14,23 +14,28 @@ Key = str | int
 Keys = Key | Iterable[Key]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Options:
-    """How to read a table. None means that the reader works it out."""
+    """How to read a table: see `read_table`. None means that the reader works it out."""
 
     target: Keys | None = -1
-    drop: tuple[Key, ...] = ()
-    text: tuple[Key, ...] = ()
+    drop: Keys = ()
     drop_missing: bool = False
     dtype: Any = np.float64
+    text: Keys = ()
     header: bool | None = None
     skip_lines: int | None = None
     separator: str | None = None
     decimal: str | None = None
-    null_values: tuple[str, ...] | None = None
+    null_values: Any = None
     encoding: str | None = None
 
     def __post_init__(self) -> None:
+        self.drop, self.text = as_tuple(self.drop), as_tuple(self.text)
+        if isinstance(self.target, Iterable) and not isinstance(self.target, str):
+            self.target = tuple(self.target)
+        if self.null_values is not None:
+            self.null_values = tuple(str(mark).strip() for mark in as_tuple(self.null_values))
         if np.dtype(self.dtype) not in (np.float32, np.float64):
             raise ValueError(f"dtype must be float32 or float64, not {np.dtype(self.dtype)}.")
         if not isinstance(self.header, bool | None):

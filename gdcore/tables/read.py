@@ -10,13 +10,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gdcore.tables.files import Source, find_files
-from gdcore.tables.options import Keys, Options, as_tuple
+from gdcore.tables.options import Keys, Options
 from gdcore.tables.stream import Stream
 
 if TYPE_CHECKING:
     import polars as pl
-
-Marks = str | float | Iterable[str | float]
 
 
 def read_table(
@@ -31,7 +29,7 @@ def read_table(
     skip_lines: int | None = None,
     separator: str | None = None,
     decimal: str | None = None,
-    null_values: Marks | None = None,
+    null_values: str | float | Iterable[str | float] | None = None,
     encoding: str | None = None,
 ) -> tuple[pl.DataFrame, Any]:
     """Read a table from CSV or its relatives, gzipped or not, or from Parquet.
@@ -89,36 +87,20 @@ def read_table(
     >>> X.rows(), y.to_list()
     ([(54.5, 2.0), (71.0, None)], [210, 305])
     """
-    from gdcore.tables.table import Table, height, without_missing
+    from gdcore.tables.table import Table
 
-    options = _options(
-        target, drop, text, null_values, drop_missing=drop_missing, dtype=dtype, header=header,
-        skip_lines=skip_lines, separator=separator, decimal=decimal, encoding=encoding,
-    )  # fmt: skip
-    table = Table(find_files(source), options, keep_dropped=False)
-    rows = table.finish(table.join(list(table.blocks())))
-    if drop_missing:
-        rows = without_missing(rows, list(rows))
-        if not height(rows):
-            raise table.nothing_left()
-    return table.frame(rows, table.features), table.target(rows)
+    options = Options(
+        target, drop, drop_missing, dtype, text, header, skip_lines, separator, decimal, null_values, encoding
+    )
+    return Table(find_files(source), options).read()
 
 
 def scan_table(
     source: Source,
     target: Keys | None = -1,
     *,
-    drop: Keys = (),
-    drop_missing: bool = False,
-    dtype: DTypeLike = np.float64,
-    text: Keys = (),
-    header: bool | None = None,
-    skip_lines: int | None = None,
-    separator: str | None = None,
-    decimal: str | None = None,
-    null_values: Marks | None = None,
-    encoding: str | None = None,
     cache_dir: str | os.PathLike[str] | None = None,
+    **options: Any,
 ) -> Stream:
     """Open a table that may be larger than memory.
 
@@ -127,9 +109,7 @@ def scan_table(
 
     Parameters
     ----------
-    source, target, drop, drop_missing, dtype, text
-        As for `read_table`.
-    header, skip_lines, separator, decimal, null_values, encoding
+    source, target, **options
         As for `read_table`.
     cache_dir : path, optional
         The folder for the cache, by default the system's temporary folder.
@@ -150,17 +130,4 @@ def scan_table(
     """
     from gdcore.tables.cache import Cache
 
-    options = _options(
-        target, drop, text, null_values, drop_missing=drop_missing, dtype=dtype, header=header,
-        skip_lines=skip_lines, separator=separator, decimal=decimal, encoding=encoding,
-    )  # fmt: skip
-    return Stream(Cache(find_files(source), options, cache_dir))
-
-
-def _options(
-    target: Keys | None, drop: Keys, text: Keys, null_values: Marks | None, **others: Any
-) -> Options:
-    if isinstance(target, Iterable) and not isinstance(target, str):
-        target = tuple(target)
-    marks = None if null_values is None else tuple(str(mark).strip() for mark in as_tuple(null_values))
-    return Options(target, as_tuple(drop), as_tuple(text), null_values=marks, **others)
+    return Stream(Cache(find_files(source), Options(target, **options), cache_dir))

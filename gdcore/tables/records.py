@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
+from gdcore.tables.spelling import PADDING
+
 SPACES = " "  # as a separator, any run of spaces and tabs
 COMMENT = re.compile(r"#(?:\s|#|$)")  # not #N/A, #1 or #ff0000
 
@@ -23,7 +25,7 @@ class Record(NamedTuple):
     def extent(self) -> int:
         """The number of cells up to the last that is filled."""
         extent = len(self.cells)
-        while extent and not self.cells[extent - 1].strip():
+        while extent and not self.cells[extent - 1].strip(PADDING):
             extent -= 1
         return extent
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import unicodedata
 
+# Stripped from the ends of a cell: spaces of several widths, and what exports leave unseen.
+PADDING = " \t\n\u00a0\u2009\u202f\u3000\u200b\ufeff\0"
 # Missing in any column.
 MISSING_MARKS = ("", "?", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "<NA>", "\\N")
 # Missing among numbers or booleans only, since in text "None" or "-" may be a level.

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import polars as pl
 
     from gdcore.tables.cache import Cache, Selection
+    from gdcore.tables.columns import Column
 
 Seed = int | np.random.Generator | np.random.RandomState | None
 
@@ -51,8 +52,7 @@ class Stream:
     """
 
     def __init__(self, cache: Cache) -> None:
-        self._open_cache: Cache | None = cache
-        self._cache_dir = cache.directory
+        self._cache = cache
         self._is_view = False
         self._functions: tuple[Callable[[Any], Any], ...] = ()
         # For a share of the rows: how many it has of each part, and a function that says which.
@@ -61,7 +61,7 @@ class Stream:
     @property
     def cache_dir(self) -> str | os.PathLike[str] | None:
         """The folder of the cache, or None for the system's temporary folder."""
-        return self._cache_dir
+        return self._cache.directory
 
     @property
     def n_rows(self) -> int:
@@ -72,7 +72,7 @@ class Stream:
     def feature_names(self) -> list[str]:
         """The names of the features in the files, before any `map_features`."""
         self.load()
-        return [self._cache.table.names[index] for index in self._cache.table.features]
+        return [column.name for column in self._cache.table.features]
 
     def load(self, progress: Callable[[int, int], None] | None = None) -> None:
         """Parse the files into the cache, unless that is done. Every other method does so as needed.
@@ -91,8 +91,7 @@ class Stream:
     def parts_with(self, keep: Sequence[str]) -> Iterator[tuple[Any, pl.DataFrame]]:
         """Yield the `X` of `parts` beside a frame of the named columns: features, targets or dropped."""
         lengths = self._lengths()
-        indices = dict.fromkeys(self._cache.table.index(name, "keep") for name in as_tuple(keep))
-        return self._parts(lengths, list(indices))
+        return self._parts(lengths, [self._cache.table.column(name, "keep") for name in as_tuple(keep)])
 
     def map_features(self, function: Callable[[Any], Any]) -> Stream:
         """A view of the same cache whose `X` is ``function(X)``. The function must keep the rows."""
@@ -120,9 +119,8 @@ class Stream:
 
     def close(self) -> None:
         """Delete the cache. Closing a view leaves it to the stream that the view came from."""
-        if self._open_cache is not None and not self._is_view:
-            self._open_cache.close()
-        self._open_cache = None
+        if not self._is_view:
+            self._cache.close()
 
     def __enter__(self) -> Self:
         return self
@@ -131,16 +129,8 @@ class Stream:
         self.close()
 
     def __repr__(self) -> str:
-        if self._open_cache is None:
-            return "<Stream, closed>"
-        first, *others = self._open_cache.table.paths
+        first, *others = self._cache.table.paths
         return f"<Stream of {first}" + (f" and {len(others)} more>" if others else ">")
-
-    @property
-    def _cache(self) -> Cache:
-        if self._open_cache is None:
-            raise ValueError("The stream is closed. Call scan_table again.")
-        return self._open_cache
 
     def _view(self) -> Stream:
         view = copy.copy(self)
@@ -157,7 +147,7 @@ class Stream:
         view._share = (lengths, choose if share is None else lambda part: share[1](part)[choose(part)])
         return view
 
-    def _read(self, part: int, rows: Selection, keep: list[int] | None) -> tuple[pl.DataFrame, Any]:
+    def _read(self, part: int, rows: Selection, keep: list[Column] | None) -> tuple[pl.DataFrame, Any]:
         return self._cache.read(part, rows if self._share is None else self._share[1](part)[rows], keep)
 
     def _mapped(self, X: Any) -> Any:
@@ -165,7 +155,7 @@ class Stream:
             X = function(X)
         return X
 
-    def _parts(self, lengths: list[int], keep: list[int] | None) -> Iterator[tuple[Any, Any]]:
+    def _parts(self, lengths: list[int], keep: list[Column] | None) -> Iterator[tuple[Any, Any]]:
         for part, length in enumerate(lengths):
             if length:
                 X, rest = self._read(part, slice(None), keep)

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from gdcore.tables import read_table
+from gdcore.tables import files, read_table
 
 CLEAN = "city,area,rooms,price\nOslo,54.5,2,210\nNew York,-71.25,3,1305\nLima,1200.5,4,99\n"
 ROWS = [("Oslo", 54.5, 2.0), ("New York", -71.25, 3.0), ("Lima", 1200.5, 4.0)]
@@ -42,6 +42,8 @@ SAVED_AS = {
     "separator hint": "sep=;\n" + EUROPEAN,
     "code fence": "```csv\n" + CLEAN + "```\n",
     "ruled header": f"{HEADER}\n----,----,-----,-----\n{BODY}",
+    "Markdown": f"{HEADER}\n:--,--:,--:,--:\n{BODY}".replace(",", " | "),
+    "unseen padding": CLEAN.replace("Oslo", "Oslo\0").replace("54.5", "54.5\u200b"),
     "empty rows": CLEAN.replace("Lima", "\n  \n,,,\nLima") + ",,,\n\n",
     "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
     "separators after rows only": HEADER + "\n" + BODY.replace("\n", ",\n"),
@@ -62,7 +64,14 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(write, form):
 
 @pytest.mark.parametrize(
     ("encoding", "word"),
-    [("utf-8", "\u2212é"), ("utf-8", "서울"), ("cp949", "서울"), ("cp1252", "Zürich"), ("utf-16", "東京")],
+    [
+        ("utf-8", "\u2212é"),
+        ("utf-8", "€"),
+        ("utf-8", "서울"),
+        ("cp949", "서울"),
+        ("cp1252", "Zürich"),
+        ("utf-16", "東京"),
+    ],
 )
 def test_words_survive_their_encoding(write, encoding, word):
     X, _ = read_table(write(f"{word},y\n{word}x,1\n".encode(encoding)))
@@ -146,6 +155,18 @@ def test_quoted_cells_keep_separators_quotes_and_line_ends_across_blocks(write, 
 def test_a_quote_inside_a_cell_is_text(write):
     X, _ = read_table(write('size,y\n5" nail,1\nbolt,2\n6" nail,3\n7" nail,4\n'))
     assert X["size"].to_list() == ['5" nail', "bolt", '6" nail', '7" nail']
+
+
+def test_a_quote_after_a_backslash_is_not_lost(write):
+    assert '"q' in read_table(write('a,y\n"x \\"q\\" y",1\nz,2\n'))[0][0, 0]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp949", "utf-16"])
+def test_the_sample_for_the_encoding_splits_no_character(write, monkeypatch, encoding):
+    path = write(("도시,y\n" + "서울,1\n" * 50).encode(encoding))
+    for size in range(100, 120, 2):
+        monkeypatch.setattr(files, "ENCODING_BYTES", size)
+        assert read_table(path)[0]["도시"].to_list() == ["서울"] * 50
 
 
 def test_targets_and_drops_go_by_name_or_position(write):

@@ -33,7 +33,12 @@ ROWS = "a,b,y\n" + "1,2,3\n" * 4
         ("", "no rows"),
         ("a,b\n", "no rows"),
         (b"PK\x03\x04 and so on", "workbook"),
-        (ROWS.encode("utf-16-le"), "encoding="),
+        (ROWS + "a,b,y\n1,2,3\n", "line 6: 'a' looks like the header again"),
+        ('{"a":1,"b":2}\n{"a":3,"b":4}\n', "is JSON"),
+        ("<!DOCTYPE html>\n<p>a,b</p>\n", "a web page"),
+        ("1," * 100_000 + "1\n", "100,001 columns, and the limit is 100,000"),
+        (ROWS.encode("utf-16-le"), "encoding='utf-16-le'"),
+        (ROWS.encode("utf-16")[:-1] + b"\x81\x8d", "encoding="),
         (gzip.compress(ROWS.encode())[:-9], "damaged gzip"),
         (b"PAR1\x15\x00 and no more", "damaged Parquet"),
     ],
@@ -57,8 +62,11 @@ def test_a_broken_or_ambiguous_file_is_refused_with_its_cause(write, content, me
         ("a,y\ntwo,1\n3,3\n", {"drop": "a"}, 1),
         ("7,8\n1,2\n", {"header": True}, 1),
         ("red,big\nblue,small\n", {"header": False}, "red"),
+        ("note\n" * 20_000 + "a,y\n1,2\n", {"skip_lines": 20_000}, 1),
+        (ROWS.encode("utf-16-le"), {"encoding": "utf-16-le"}, 1),
         ("7,8\na,b,y\n1,2,3\n", {"skip_lines": 1}, 1),
     ],
+    ids=lambda value: ascii(value)[-30:],
 )
 def test_an_option_settles_it(write, content, options, first):
     assert read_table(write(content), None, **options)[0][0, 0] == first
@@ -95,7 +103,7 @@ def test_a_nested_parquet_column_must_be_dropped(tmp_path):
 
 
 def test_an_endless_line_is_refused(write, monkeypatch):
-    monkeypatch.setattr(files, "LONGEST_ROW_BYTES", 1 << 20)
+    monkeypatch.setattr(files, "LONGEST_LINE_BYTES", 1 << 20)
     with pytest.raises(ValueError, match="more than 1 MB"):
         read_table(write("1," * (1 << 20)))
 
