@@ -51,9 +51,12 @@ class Cache:
             spool = Spool(self.directory)
             try:
                 parts = [_Part(rows, table, spool) for rows in _regroup(table.blocks(progress))]
-                if table.options.drop_missing:
-                    parts = [part for part in parts if part.drop_missing(spool)]
-                    if not parts:
+                if table.options.drop_missing:  # only the final types show all that is missing
+                    for part in parts:
+                        X, y = _read(table, [(part, slice(None))], table.targets)
+                        if (complete := complete_rows([*X, *y])) is not None:
+                            part.visible, part.n_rows = spool.add(complete), len(complete)
+                    if not any(part.n_rows for part in parts):
                         raise table.nothing_left()
             except BaseException:
                 spool.close()
@@ -61,10 +64,10 @@ class Cache:
             self.table, self._parts, self.lengths = table, parts, [part.n_rows for part in parts]
             self._spool = spool
 
-    def read(self, part: int, rows: Selection, keep: Sequence[Column] | None) -> tuple[pl.DataFrame, Any]:
-        """The features of some rows, beside their targets or else the columns in `keep`."""
+    def read(self, rows: dict[int, Selection], keep: Sequence[Column] | None) -> tuple[pl.DataFrame, Any]:
+        """The features of some rows of some parts, beside their targets or else the columns in `keep`."""
         self._check_open()
-        return self._parts[part].read(rows, keep)
+        return _read(self.table, [(self._parts[part], rows[part]) for part in rows], keep)
 
     def close(self) -> None:
         with self._lock:
@@ -101,15 +104,14 @@ def _regroup(blocks: Iterator[Rows]) -> Iterator[Rows]:
 class _Part:
     """Some rows in a spool. The numeric features are one column-major matrix, with NaN for null.
 
-    A part is written before the table's types are final, so it applies them as it is read.
+    A part is written before the table's types are final, so they are applied as it is read.
     """
 
     def __init__(self, rows: Rows, table: Table, spool: Spool) -> None:
         self.n_rows = height(rows)
-        self._table = table
-        self._complete: Callable[[], np.ndarray] | None = None
+        self.visible: Callable[[], np.ndarray] | None = None  # the rows that drop_missing leaves
+        self.with_nulls = {c for c in table.features if rows[c].has_nulls() or not c.is_numeric}
         self._numeric = [column for column in table.features if column.is_numeric]
-        self._with_nulls = [column for column in self._numeric if rows[column].has_nulls()]
         matrix = np.empty((self.n_rows, len(self._numeric)), table.options.dtype, order="F")
         exact_up_to = 2 ** (np.finfo(matrix.dtype).nmant + 1)
         others = dict(rows)
@@ -125,30 +127,45 @@ class _Part:
             for column, values in others.items()
         }
 
-    def drop_missing(self, spool: Spool) -> int:
-        """Hide the rows that lack a value, which only the final types can show, and count the others."""
-        X, y = self.read(slice(None), self._table.targets)
-        if (complete := complete_rows([*X, *y])) is not None:
-            self._complete, self.n_rows = spool.add(complete), len(complete)
-        return self.n_rows
+    def numbers(self, rows: Selection, numeric: list[Column]) -> np.ndarray:
+        """An array with a row for each of the table's numeric features."""
+        stored = self._matrix().T
+        stored = stored[:, rows] if isinstance(rows, slice) else stored.take(rows, axis=1)
+        if len(numeric) == len(self._numeric):
+            return stored
+        # The others had no value until a later part.
+        known = set(self._numeric)
+        numbers = np.full((len(numeric), stored.shape[1]), np.nan, stored.dtype)
+        numbers[[column in known for column in numeric]] = stored
+        return numbers
 
-    def read(self, rows: Selection, keep: Sequence[Column] | None) -> tuple[pl.DataFrame, Any]:
-        table = self._table
-        if self._complete is not None:
-            rows = self._complete()[rows]
-        matrix = self._matrix().T
-        matrix = matrix[:, rows] if isinstance(rows, slice) else matrix.take(rows, axis=1)
-        values = dict(zip(self._numeric, map(pl.Series, matrix), strict=True))
-        values |= {column: values[column].fill_nan(None) for column in self._with_nulls}
-        X = {
-            c: values[c] if c in values else c.finish(self._readers[c](rows), table.float_type)
-            for c in table.features
-        }
-        rest = {
-            c: c.finish(self._readers[c](rows) if c in self._readers else X[c])
-            for c in (table.targets if keep is None else keep)
-        }
-        return frame(X), table.target(rest) if keep is None else frame(rest)
+    def values(self, rows: Selection, column: Column) -> pl.Series:
+        """One column, as it was parsed."""
+        if column in self._readers:
+            return self._readers[column](rows)
+        return pl.Series(self._matrix()[rows, self._numeric.index(column)], nan_to_null=True)
+
+
+def _read(
+    table: Table, pieces: list[tuple[_Part, Selection]], keep: Sequence[Column] | None
+) -> tuple[pl.DataFrame, Any]:
+    pieces = [(part, rows if part.visible is None else part.visible()[rows]) for part, rows in pieces]
+
+    def finished(column: Column, float_type: pl.DataType | None = None) -> pl.Series:
+        return pl.concat([column.finish(part.values(rows, column), float_type) for part, rows in pieces])
+
+    numeric = [column for column in table.features if column.is_numeric]
+    arrays = [part.numbers(rows, numeric) for part, rows in pieces]
+    numbers = dict(zip(numeric, arrays[0] if len(arrays) == 1 else np.hstack(arrays), strict=True))
+    with_nulls = set().union(*(part.with_nulls for part, _ in pieces))
+    X = {
+        c: pl.Series(numbers[c], nan_to_null=c in with_nulls)
+        if c in numbers
+        else finished(c, table.float_type)
+        for c in table.features
+    }
+    rest = {column: finished(column) for column in (table.targets if keep is None else keep)}
+    return frame(X), table.target(rest) if keep is None else frame(rest)
 
 
 def _store(values: pl.Series, spool: Spool) -> Reader:

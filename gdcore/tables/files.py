@@ -127,10 +127,10 @@ def _encoding(start: bytes, path: Path) -> str:
         # Cut at a line end and at an even count, which splits no character in any of the encodings.
         end = max(start.rfind(b"\n"), start.rfind(b"\r"))
         start = start[: end + end % 2] if end > 0 else start
-    # Numbers and symbols look like noise to the library, which then takes good UTF-8 for cp1252. With one
-    # character to judge the noise by, it goes by which encodings can decode the bytes.
+    # Numbers and symbols look like noise to the library, which then takes good UTF-8 for cp1252. These
+    # settings make it ignore noise, and go by which of the encodings can decode the bytes.
     match = from_bytes(
-        start, steps=1, chunk_size=1, cp_isolation=ENCODINGS, preemptive_behaviour=False
+        start, steps=1, chunk_size=1, threshold=100.0, cp_isolation=ENCODINGS, preemptive_behaviour=False
     ).best()
     if match is None:
         raise ValueError(

@@ -147,8 +147,10 @@ class Stream:
         view._share = (lengths, choose if share is None else lambda part: share[1](part)[choose(part)])
         return view
 
-    def _read(self, part: int, rows: Selection, keep: list[Column] | None) -> tuple[pl.DataFrame, Any]:
-        return self._cache.read(part, rows if self._share is None else self._share[1](part)[rows], keep)
+    def _read(self, rows: dict[int, Selection], keep: list[Column] | None) -> tuple[pl.DataFrame, Any]:
+        if self._share is not None:
+            rows = {part: self._share[1](part)[rows[part]] for part in rows}
+        return self._cache.read(rows, keep)
 
     def _mapped(self, X: Any) -> Any:
         for function in self._functions:
@@ -158,7 +160,7 @@ class Stream:
     def _parts(self, lengths: list[int], keep: list[Column] | None) -> Iterator[tuple[Any, Any]]:
         for part, length in enumerate(lengths):
             if length:
-                X, rest = self._read(part, slice(None), keep)
+                X, rest = self._read({part: slice(None)}, keep)
                 yield self._mapped(X), rest
 
     def _batches(
@@ -175,13 +177,10 @@ class Stream:
     def _window(
         self, slices: list[tuple[int, int, int]], rng: np.random.Generator | None
     ) -> tuple[Any, Any, int]:
-        import polars as pl
-
         ranges: dict[int, list[np.ndarray]] = {}
         for part, start, stop in sorted(slices):
             ranges.setdefault(part, []).append(np.arange(start, stop))
-        Xs, ys = zip(*(self._read(part, np.concatenate(r), None) for part, r in ranges.items()), strict=True)
-        X, y = pl.concat(Xs, rechunk=True), None if ys[0] is None else pl.concat(ys, rechunk=True)
+        X, y = self._read({part: np.concatenate(ranges[part]) for part in ranges}, None)
         n_rows = sum(stop - start for _, start, stop in slices)
         if rng is not None:
             order = rng.permutation(n_rows)
