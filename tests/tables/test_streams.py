@@ -75,6 +75,8 @@ def test_every_part_has_the_types_that_only_late_rows_show(write, options):
     assert (X.schema["level"], X.schema["flag"], X.schema["maybe"]) == (pl.String, pl.Boolean, pl.String)
     assert X.height == (400 if "drop_missing" in options else 2300)
     assert_frame_equal(pl.concat(Xs), X)
+    shuffled = scan_table(paths, **options).batches(100, shuffle=True, random_state=0)
+    assert_frame_equal(pl.concat(X for X, _ in shuffled), X, check_row_order=False)
     assert_frame_equal(pl.DataFrame(pl.concat(ys)), pl.DataFrame(y))
 
 
