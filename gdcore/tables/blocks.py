@@ -48,11 +48,14 @@ def parse_block(data: bytes, line: int, layout: Layout, types: Types, file: str)
     The columns in `types` have those types if all their cells allow it. All others are text.
     """
     frame = None if layout.separator == SPACES else _read(data, layout.separator, layout.width, types)
-    if frame is not None and _is_faithful(frame, data, layout):
-        n_lines = count_byte(data, "\n") if b'"' in data else frame.height
+    # Looking for a quote takes a pass over the block, which a table of numbers is spared.
+    text = [] if frame is None else [cells for cells in frame if cells.dtype == pl.String]
+    in_quotes = text if text and b'"' in data else []
+    if frame is not None and _is_faithful(frame, in_quotes, data, layout):
+        n_lines = count_byte(data, "\n") if in_quotes else frame.height
         lines = np.arange(line, line + frame.height)
         if n_lines != frame.height:
-            breaks = sum(_count_in(cells, "\n") for cells in frame if cells.dtype == pl.String)
+            breaks = sum(_count_in(cells, "\n") for cells in in_quotes)
             lines += np.cumsum(breaks) - breaks
     else:
         n_lines = count_byte(data, "\n")
@@ -86,12 +89,11 @@ def _count_in(cells: pl.Series, character: str) -> np.ndarray:
     return cells.str.count_matches(character, literal=True).fill_null(0).to_numpy().astype(np.int64)
 
 
-def _is_faithful(frame: pl.DataFrame, data: bytes, layout: Layout) -> bool:
-    """Whether Polars read what is there.
+def _is_faithful(frame: pl.DataFrame, text: list[pl.Series], data: bytes, layout: Layout) -> bool:
+    """Whether Polars read what is there. `text` has the columns of text, if any cell is quoted.
 
     It pads a short row, keeps a quote that follows a space, and loses one that follows a backslash.
     """
-    text = [cells for cells in frame if cells.dtype == pl.String] if b'"' in data else []
     if any(cells.str.contains(r'^[ \t]+"').any() for cells in text):
         return False
     if text and b'\\"' in data:
