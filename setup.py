@@ -42,7 +42,10 @@ class BuildKernels(build_ext):
             link_flags = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
             compile_flags = ["-O1", "-g1", "-fno-wrapv", *link_flags]
         else:
-            compile_flags, link_flags = ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math", "-Wno-unused"], []
+            compile_flags, link_flags = (
+                ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math", "-Wno-unused"],
+                [],
+            )
         if os.environ.get("GDCORE_OPENMP") != "0":
             if family == "msvc":
                 compile_flags.append("/openmp")

@@ -18,7 +18,12 @@ Data = tuple[Any, np.ndarray]
 
 
 def made_up(
-    rows: int, columns: int, classes: int = 2, dtype: Any = np.float32, correlation: float = 0.0, seed: int = 0
+    rows: int,
+    columns: int,
+    classes: int = 2,
+    dtype: Any = np.float32,
+    correlation: float = 0.0,
+    seed: int = 0,
 ) -> Data:
     """Standard normal columns, and labels drawn from a true model. With 0 classes, y is a number."""
     rng = np.random.default_rng(seed)

@@ -31,7 +31,9 @@ __all__ = ["all_finite", "hypothesis", "l2_update", "loss_and_gradient", "sigmoi
 _LOSSES = {"squared": SQUARED, "sigmoid": SIGMOID, "softmax": SOFTMAX}
 
 
-def hypothesis(X: Any, coef: ArrayLike, intercept: ArrayLike = 0.0, *, n_threads: int | None = None) -> np.ndarray:
+def hypothesis(
+    X: Any, coef: ArrayLike, intercept: ArrayLike = 0.0, *, n_threads: int | None = None
+) -> np.ndarray:
     """``X @ coef.T + intercept``
 
     Examples
@@ -67,7 +69,9 @@ def softmax(scores: ArrayLike) -> np.ndarray:
     """
     values = _floats(scores)
     if not values.ndim or not values.shape[-1]:
-        raise ValueError(f"scores needs a last axis with a score for each class, but its shape is {values.shape}.")
+        raise ValueError(
+            f"scores needs a last axis with a score for each class, but its shape is {values.shape}."
+        )
     return _probabilities(values.reshape(-1, values.shape[-1]), SOFTMAX).reshape(values.shape)
 
 
@@ -101,9 +105,18 @@ def loss_and_gradient(
     weights = None if sample_weight is None else as_weights(sample_weight, X.shape[0])
     if weights is not None and not weights.any():
         raise ValueError("The rows' weights must not all be zero.")
-    block = Block(X, _targets(y, loss, X.shape[0], len(parameters)), None if weights is None else weights / weights.mean(), 0, thread_count(n_threads))
+    block = Block(
+        X,
+        _targets(y, loss, X.shape[0], len(parameters)),
+        None if weights is None else weights / weights.mean(),
+        0,
+        thread_count(n_threads),
+    )
     total, sums = block.sums(Hypothesis(_LOSSES[loss], len(parameters)), parameters, GRADIENT)
-    coef_gradient, intercept_gradient = sums[:, :-1] / len(block) + l2 * parameters[:, :-1], sums[:, -1] / len(block)
+    coef_gradient, intercept_gradient = (
+        sums[:, :-1] / len(block) + l2 * parameters[:, :-1],
+        sums[:, -1] / len(block),
+    )
     value = total / len(block) + l2 / 2 * float(np.square(parameters[:, :-1]).sum())
     if np.ndim(coef) == 1:
         return value, coef_gradient[0], float(intercept_gradient[0])
@@ -171,12 +184,16 @@ def _targets(y: ArrayLike, loss: str, rows: int, outputs: int) -> np.ndarray:
     if loss == "softmax" and values.shape in ((rows,), (rows, 1)):
         if not (valid := np.isin(values, np.arange(outputs))).all():
             row = int(valid.argmin())
-            raise ValueError(f"y is {values.flat[row]:g} in row {row}, but the classes are 0 to {outputs - 1}.")
+            raise ValueError(
+                f"y is {values.flat[row]:g} in row {row}, but the classes are 0 to {outputs - 1}."
+            )
         return values.ravel().astype(np.int32)
     if values.shape != (rows, outputs) and not (outputs == 1 and values.shape == (rows,)):
         raise ValueError(f"y has shape {values.shape}, but X has {rows} rows and coef has {outputs} outputs.")
     if loss != "squared" and not (values.min() >= 0 and values.max() <= 1):
-        raise ValueError(f"y must be between 0 and 1 for the {loss} loss, but runs from {values.min():g} to {values.max():g}.")
+        raise ValueError(
+            f"y must be between 0 and 1 for the {loss} loss, but runs from {values.min():g} to {values.max():g}."
+        )
     if loss == "softmax" and not np.allclose(values.sum(axis=1), 1, atol=1e-4):
         raise ValueError("Each row of y must sum to 1.")
     return values.reshape(rows, outputs)

@@ -58,7 +58,9 @@ class Problem:
 
     @cached_property
     def target_moments(self) -> Moments:
-        return self.blocks.reduce(lambda b: Moments.of(Block(b.y, None, b.weights, 0, b.threads)), Moments.merge)
+        return self.blocks.reduce(
+            lambda b: Moments.of(Block(b.y, None, b.weights, 0, b.threads)), Moments.merge
+        )
 
     @property
     def most_curvature(self) -> float:

@@ -61,7 +61,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer):
         self._check_size(rows, width)
         wide = width > rows and not (extent.sparse and width**2 <= MOST_CELLS)
         if width * (rows if wide else width) > MOST_CELLS:
-            raise ValueError(f"X is {rows:,} x {width:,}. PCA's limit on columns x min(rows, columns) is {MOST_CELLS:,}.")
+            raise ValueError(
+                f"X is {rows:,} x {width:,}. PCA's limit on columns x min(rows, columns) is {MOST_CELLS:,}."
+            )
         mean, squares, components = (_by_svd if wide else _by_covariance)(blocks, columns)
         variances = np.maximum(squares[:most], 0) / (rows - 1)
         shares = variances / (variances.sum() or 1)
@@ -125,8 +127,12 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer):
             )
 
 
-Decomposition = tuple[np.ndarray, np.ndarray, np.ndarray]  # the mean; sums of squares, falling; their directions
-Scatter = tuple[float, np.ndarray, np.ndarray]  # the rows' count, their mean, and the sum of outer products about it
+Decomposition = tuple[
+    np.ndarray, np.ndarray, np.ndarray
+]  # the mean; sums of squares, falling; their directions
+Scatter = tuple[
+    float, np.ndarray, np.ndarray
+]  # the rows' count, their mean, and the sum of outer products about it
 
 
 def _scatter(block: Block) -> Scatter:
@@ -146,7 +152,11 @@ def _scatter(block: Block) -> Scatter:
 
 def _merge(a: Scatter, b: Scatter) -> Scatter:
     rows, distance = a[0] + b[0], b[1] - a[1]
-    return rows, a[1] + distance * (b[0] / rows), a[2] + b[2] + np.outer(distance, distance * (a[0] * b[0] / rows))
+    return (
+        rows,
+        a[1] + distance * (b[0] / rows),
+        a[2] + b[2] + np.outer(distance, distance * (a[0] * b[0] / rows)),
+    )
 
 
 def _by_covariance(blocks: Source[Block], columns: Columns) -> Decomposition:

@@ -19,7 +19,9 @@ def _check(name: str, value: Any, *, positive: bool = False, most: float = math.
     if not (isinstance(value, Real) and math.isfinite(value) and 0 <= float(value) <= most) or (
         positive and value == 0
     ):
-        bounds = ("above 0" if positive else "at least 0") + (f" and at most {most}" if most < math.inf else "")
+        bounds = ("above 0" if positive else "at least 0") + (
+            f" and at most {most}" if most < math.inf else ""
+        )
         raise ValueError(f"{name} must be a number {bounds}, not {value!r}.")
 
 

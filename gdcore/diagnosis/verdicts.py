@@ -15,7 +15,10 @@ from gdcore.solvers.driver import Run
 from gdcore.solvers.gradient_descent import RUNAWAY, GradientDescent
 from gdcore.solvers.solver import Solver
 
-HORIZON, HORIZON_RUNS = 10_000, 20  # iterations, and lengths of the run: a minimum further off is out of reach
+HORIZON, HORIZON_RUNS = (
+    10_000,
+    20,
+)  # iterations, and lengths of the run: a minimum further off is out of reach
 MATERIAL = 0.05  # of the loss, or of what the columns can explain: a gap worth an alarm
 NOISY_MATERIAL = 0.25  # the same for mini-batches, which always hover above the minimum
 SMALL_CELLS = 1 << 20
@@ -62,7 +65,10 @@ def _plain(run: Run) -> Diagnosis:
         "partial_fit": "partial_fit makes one pass",
         "validation": "the validation loss had stopped falling",
         "interrupt": "it was interrupted. With warm_start=True, fit goes on from here",
-    }.get(run.ending, f"it reached {run.ending} before it was shown to be within tol. Raise {run.ending} to go further")
+    }.get(
+        run.ending,
+        f"it reached {run.ending} before it was shown to be within tol. Raise {run.ending} to go further",
+    )
     return Diagnosis("stopped", f"Training stopped {where}: {cause}.")
 
 
@@ -91,7 +97,12 @@ def _examine(solver: GradientDescent, run: Run, label: Callable[[int], str]) -> 
     pace = float(-changes.mean()) if len(changes) else np.inf
     rises = changes > (0.05 * loss if noisy else 10 * allowance)
     jumpy = bool(rises.sum() >= max(len(changes) / 10, 1))
-    jumpy |= noisy and len(losses) > 2 and loss > 1.5 * max(problem.null_model[1], problem.zero_loss * (problem.loss != SQUARED)) and loss > 0.5 * losses[0]
+    jumpy |= (
+        noisy
+        and len(losses) > 2
+        and loss > 1.5 * max(problem.null_model[1], problem.zero_loss * (problem.loss != SQUARED))
+        and loss > 0.5 * losses[0]
+    )
     if not (jumpy or (pace * horizon < loss and _looks_stuck(solver, history))):
         return Diagnosis("separable", SEPARABLE) if not noisy and problem.is_separated_at(loss) else None
 
@@ -106,7 +117,11 @@ def _examine(solver: GradientDescent, run: Run, label: Callable[[int], str]) -> 
         reached = solver.minimum.is_reached(state, objective.evaluate(state.parameters).loss, allowance)
         return _plain(run._replace(ending="converged")) if reached else None
     if noisy:
-        too_large = rate > advice.suggested and gap > NOISY_MATERIAL * max(explained, lowest) and not solver.steps.automatic
+        too_large = (
+            rate > advice.suggested
+            and gap > NOISY_MATERIAL * max(explained, lowest)
+            and not solver.steps.automatic
+        )
     else:  # a step that swings across the valley gains far less than its slope promises
         swinging = jumpy or pace < 0.01 * rate * history.gradient_norm[-1] ** 2
         too_large = swinging and rate > advice.stable and not solver.steps.automatic
@@ -116,14 +131,20 @@ def _examine(solver: GradientDescent, run: Run, label: Callable[[int], str]) -> 
     if not noisy and problem.is_separated_at(loss):
         return Diagnosis("separable", SEPARABLE)
     decayed = bool(rate < 0.1 * history.learning_rate.max())
-    material = gap > MATERIAL * (max(explained, lowest) if decayed or noisy else min(max(explained, 0.2 * loss), loss))
+    material = gap > MATERIAL * (
+        max(explained, lowest) if decayed or noisy else min(max(explained, 0.2 * loss), loss)
+    )
     if material and gap > pace * horizon and not jumpy:
         return advice.too_slow(
             f"Training stalled at a loss of {loss:.6g}, where {lowest:.3g} can be reached"
             + (f" but would take over {rounded(gap / pace)} more iterations" if pace > 0 else ""),
             decayed,
         )
-    return Diagnosis("separable", SEPARABLE) if solver.minimum.verdict == "separable" and solver.steps.tol else None
+    return (
+        Diagnosis("separable", SEPARABLE)
+        if solver.minimum.verdict == "separable" and solver.steps.tol
+        else None
+    )
 
 
 def _looks_stuck(solver: GradientDescent, history: History) -> bool:
@@ -142,7 +163,10 @@ def _with_validation(diagnosis: Diagnosis, run: Run, null_loss: float) -> Diagno
     best, tail = int(val_losses.argmin()), max(len(losses) // 10, 1)
     lowest, final, training = val_losses[best], val_losses[-tail:].min(), losses[-1]
     first = run.state.iteration - len(losses)
-    message, climbed = diagnosis.message, final > 1.05 * lowest + 0.005 * null_loss and training < losses[best]
+    message, climbed = (
+        diagnosis.message,
+        final > 1.05 * lowest + 0.005 * null_loss and training < losses[best],
+    )
     overfitting = bool(climbed or final > 1.5 * training + 0.05 * null_loss)
     if overfitting:
         since = f", up from {lowest:.4g} at iteration {first + best + 1:,}" if climbed else ""
@@ -153,6 +177,8 @@ def _with_validation(diagnosis: Diagnosis, run: Run, null_loss: float) -> Diagno
         )
     status = diagnosis.status
     if run.state.kept is not None and not np.array_equal(run.state.kept, run.state.uncentred()):
-        message += f" The weights of iteration {run.state.kept_iteration:,}, the best on validation, were kept."
+        message += (
+            f" The weights of iteration {run.state.kept_iteration:,}, the best on validation, were kept."
+        )
         status = "stopped"
     return replace(diagnosis, status=status, message=message, overfitting=overfitting)

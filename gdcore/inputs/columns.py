@@ -76,7 +76,9 @@ class Columns:
                 )
             return table[:, [given[name] for name in self.names]]
         if table.shape[1] != self.count:
-            raise ValueError(f"X has {table.shape[1]} features, but {owner} is expecting {self.count} features as input.")
+            raise ValueError(
+                f"X has {table.shape[1]} features, but {owner} is expecting {self.count} features as input."
+            )
         return table
 
     def encode(self, table: Table, start: int = 0, order: Literal["C", "F"] = "F") -> Matrix:
@@ -126,12 +128,16 @@ class Columns:
         return values, numbered.look_up(np.maximum(numbers, 0) + np.int32(first))
 
     def numbers(self, table: Table, position: int, start: int) -> np.ndarray:
-        advice = "Drop or convert the column. A model can also one-hot encode it, if it is listed in categorical=."
+        advice = (
+            "Drop or convert the column. A model can also one-hot encode it, if it is listed in categorical=."
+        )
         return numbers_of(column_of(table, position), self.title(position), start, advice)
 
     @cached_property
     def _level_numbers(self) -> dict[int, dict[Level, int]]:
-        return {position: {level: i for i, level in enumerate(levels)} for position, levels in self.levels.items()}
+        return {
+            position: {level: i for i, level in enumerate(levels)} for position, levels in self.levels.items()
+        }
 
     def _encode_sparse(self, matrix: Matrix) -> Matrix:
         if self.levels:
@@ -147,9 +153,15 @@ class Columns:
         for column in [chosen] if isinstance(chosen, str | int) else chosen:
             if self.names is not None and column in self.names:
                 positions.append(self.names.index(column))
-            elif isinstance(column, int | np.integer) and not isinstance(column, bool) and -self.count <= column < self.count:
+            elif (
+                isinstance(column, int | np.integer)
+                and not isinstance(column, bool)
+                and -self.count <= column < self.count
+            ):
                 positions.append(int(column) % self.count)
             else:
                 known = f"{self.count} columns with no names" if self.names is None else listed(self.names)
-                raise ValueError(f"categorical lists {column!r}, which is no column's name or position. X has {known}.")
+                raise ValueError(
+                    f"categorical lists {column!r}, which is no column's name or position. X has {known}."
+                )
         return positions

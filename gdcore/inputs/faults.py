@@ -10,7 +10,9 @@ from gdcore.sources.block import Block
 from gdcore.sources.moments import Moments
 from gdcore.sources.source import Source
 
-MODEL_REMEDIES = 'Fill them with missing="mean", drop their rows (read_table takes drop_missing=True), or drop the column.'
+MODEL_REMEDIES = (
+    'Fill them with missing="mean", drop their rows (read_table takes drop_missing=True), or drop the column.'
+)
 PLAIN_REMEDIES = "Fill them, drop their rows (read_table takes drop_missing=True), or drop the column."
 
 
@@ -31,7 +33,9 @@ def checked_moments(blocks: Source[Block], columns: Columns, remedies: str) -> M
     title = f"Column {columns.encoded_label(slot)} of X"
     others = ""
     if len(faulty) > 1:
-        others = f" Also look at column {', '.join(columns.encoded_label(int(other)) for other in faulty[1:4])}"
+        others = (
+            f" Also look at column {', '.join(columns.encoded_label(int(other)) for other in faulty[1:4])}"
+        )
         others += f" and {len(faulty) - 4:,} more." if len(faulty) > 4 else "."
     for counts, firsts, what, advice in (
         (found[:, 0], found[:, 1], "missing (NaN)", remedies),
@@ -42,4 +46,6 @@ def checked_moments(blocks: Source[Block], columns: Columns, remedies: str) -> M
                 f"{title} has {count:,} {what} value{'s' * int(count > 1)}, the first in row "
                 f"{firsts[counts > 0][0]:,} (counting from 0). {advice}{others}"
             )
-    raise ValueError(f"{title} has values too large to square; the limit is about 1e150. Scale it down.{others}")
+    raise ValueError(
+        f"{title} has values too large to square; the limit is about 1e150. Scale it down.{others}"
+    )

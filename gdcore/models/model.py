@@ -15,7 +15,6 @@ from sklearn.utils import Tags
 from gdcore._native import SOFTMAX, SQUARED
 from gdcore.diagnosis import Diagnosis, DivergenceError, diagnose
 from gdcore.diagnosis.verdicts import LIMITS
-from gdcore.history import History
 from gdcore.inputs.columns import Columns
 from gdcore.inputs.encoder import Encoder
 from gdcore.inputs.faults import MODEL_REMEDIES
@@ -87,8 +86,12 @@ class Model(Options):
             parts = self._open(X, y, sample_weight)
             held_out = None if X_val is None else self._open(X_val, y_val, None)
             if self.early_stopping and held_out is None:
-                parts, held_out = hold_out(parts, self.validation_fraction, seed, self._estimator_kind == "classifier")
-            columns = self._columns if resumes else learn_columns(parts, self.categorical, self.missing == "mean")
+                parts, held_out = hold_out(
+                    parts, self.validation_fraction, seed, self._estimator_kind == "classifier"
+                )
+            columns = (
+                self._columns if resumes else learn_columns(parts, self.categorical, self.missing == "mean")
+            )
             targets = self._find_targets(parts, resumes)
             training = self._training(parts, columns, targets, targets.weight, descends, X)
             validation = None if held_out is None else Validation(training, held_out)
@@ -124,10 +127,14 @@ class Model(Options):
         seen = self._weight_seen if resumes else 0.0
         with serial_blas():
             parts = self._open(X, y, sample_weight)
-            columns = self._columns if resumes else learn_columns(parts, self.categorical, self.missing == "mean")
+            columns = (
+                self._columns if resumes else learn_columns(parts, self.categorical, self.missing == "mean")
+            )
             targets = self._find_targets(parts, resumes, online=True, classes=classes)
             training = self._training(parts, columns, targets, seen + targets.weight, True, X)
-            start = self._start(training, self._state.seed if resumes else self._draw_seed(), resumes, None, None)
+            start = self._start(
+                training, self._state.seed if resumes else self._draw_seed(), resumes, None, None
+            )
             steps = replace(self._steps(None), earlier_calls=seen / targets.weight)
             solver = GradientDescent(training.problem, start, steps, None)
             run = drive(solver, Watch(max_iter=1))
@@ -140,7 +147,9 @@ class Model(Options):
 
     _estimator_kind = "regressor"
 
-    def _find_targets(self, parts: Source[Part], resumes: bool, online: bool = False, classes: Any = None) -> Targets:
+    def _find_targets(
+        self, parts: Source[Part], resumes: bool, online: bool = False, classes: Any = None
+    ) -> Targets:
         raise NotImplementedError
 
     def _open(self, X: Any, y: Any, weights: Any) -> Source[Part]:
@@ -150,7 +159,11 @@ class Model(Options):
 
                 def show(done: int, total: int) -> None:
                     if not bars:
-                        bars.append(stack.enter_context(progress_bar(True, total=total, desc="read", unit="B", unit_scale=True)))
+                        bars.append(
+                            stack.enter_context(
+                                progress_bar(True, total=total, desc="read", unit="B", unit_scale=True)
+                            )
+                        )
                     bars[0].update(done - bars[0].n)
 
                 X.load(show)
@@ -160,12 +173,19 @@ class Model(Options):
         self, parts: Source[Part], columns: Columns, targets: Targets, weight: float, descends: bool, X: Any
     ) -> Training:
         if not 0 < targets.weight < np.inf:
-            raise ValueError(f"The rows' weights must not all be zero or overflow, but their sum is {targets.weight}.")
+            raise ValueError(
+                f"The rows' weights must not all be zero or overflow, but their sum is {targets.weight}."
+            )
         l2 = self.l2
         if isinstance(l2, str):
             l2 = 1 / weight if targets.loss != SQUARED and isinstance(self.learning_rate, str) else 0.0
         trained = None
-        if not descends and targets.loss == SOFTMAX and targets.totals is not None and not targets.totals.all():
+        if (
+            not descends
+            and targets.loss == SOFTMAX
+            and targets.totals is not None
+            and not targets.totals.all()
+        ):
             trained = targets.totals > 0
         encoder = Encoder(
             type(self).__name__, columns, threads_for(X, self.n_threads), "F" if self.batch_size is None else "C", targets.labels,
@@ -185,7 +205,10 @@ class Model(Options):
             parameters = np.random.default_rng(seed).standard_normal((outputs, width + 1))
         else:
             parameters = np.zeros((outputs, width + 1))
-        for name, given, room in (("coef_init", coef, parameters[:, :-1]), ("intercept_init", intercept, parameters[:, -1])):
+        for name, given, room in (
+            ("coef_init", coef, parameters[:, :-1]),
+            ("intercept_init", intercept, parameters[:, -1]),
+        ):
             if given is not None:
                 values = np.asarray(given, dtype=np.float64)
                 if values.shape != room.shape and not (outputs == 1 and values.shape == room.shape[1:]):
@@ -205,7 +228,9 @@ class Model(Options):
             return self._state
         return State(parameters, np.zeros(width), self._state.iteration, self._state.step, seed)
 
-    def _keep(self, training: Training, solver: Solver, run: Run, diagnosis: Diagnosis, weight: float) -> None:
+    def _keep(
+        self, training: Training, solver: Solver, run: Run, diagnosis: Diagnosis, weight: float
+    ) -> None:
         """The only place where a fit changes the model."""
         if diagnosis.status == "diverged":
             raise DivergenceError(run.state.step, run.history, diagnosis)
@@ -241,7 +266,14 @@ class Model(Options):
     def _map(self, X: Any) -> LinearMap:
         columns, parameters = self._columns, self._parameters()
         hypothesis = Hypothesis(self._loss_of(len(parameters)), len(parameters), self._precise)
-        return LinearMap(type(self).__name__, columns, hypothesis, parameters, threads_for(X, self.n_threads), MODEL_REMEDIES)
+        return LinearMap(
+            type(self).__name__,
+            columns,
+            hypothesis,
+            parameters,
+            threads_for(X, self.n_threads),
+            MODEL_REMEDIES,
+        )
 
     def _for_rows(self, X: Any, link: int, finish: Callable[[np.ndarray, Any], np.ndarray]) -> Any:
         """``finish(the kernel's results, the table)``: an array, or a lazy one for a Dask collection."""
@@ -258,8 +290,13 @@ class Model(Options):
         if is_dask(X):
             from gdcore.inputs.partitions import map_lazily
 
-            zeros = np.zeros((1, linear_map.columns.width), np.float32 if getattr(X, "dtype", None) == np.float32 else np.float64)
-            example = finish(linear_map._replace(columns=Columns(zeros.shape[1])).apply(zeros, 0, link), zeros)
+            zeros = np.zeros(
+                (1, linear_map.columns.width),
+                np.float32 if getattr(X, "dtype", None) == np.float32 else np.float64,
+            )
+            example = finish(
+                linear_map._replace(columns=Columns(zeros.shape[1])).apply(zeros, 0, link), zeros
+            )
             return map_lazily(compute, X, example.shape[1:], example.dtype)
         return compute(X, 0)
 
@@ -274,13 +311,25 @@ class Model(Options):
         import polars as pl
 
         if not isinstance(stream, Stream):
-            raise TypeError(f"predict_batches takes a Stream from scan_table, not {type(stream).__name__}. Use predict.")
+            raise TypeError(
+                f"predict_batches takes a Stream from scan_table, not {type(stream).__name__}. Use predict."
+            )
         start = 0
         for X, kept in stream.parts_with(keep):
             predictions = self._prediction_columns(X, start)
             if clashes := [name for name in kept.columns if name in predictions]:
-                raise ValueError(f"keep lists {clashes[0]!r}, which is also the name of a column of predictions.")
-            yield pl.DataFrame([*kept, *(pl.Series(name, v.tolist() if v.dtype == object else v) for name, v in predictions.items())])
+                raise ValueError(
+                    f"keep lists {clashes[0]!r}, which is also the name of a column of predictions."
+                )
+            yield pl.DataFrame(
+                [
+                    *kept,
+                    *(
+                        pl.Series(name, v.tolist() if v.dtype == object else v)
+                        for name, v in predictions.items()
+                    ),
+                ]
+            )
             start += X.shape[0]
 
     def __sklearn_tags__(self) -> Tags:

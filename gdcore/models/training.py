@@ -41,7 +41,9 @@ class Training(NamedTuple):
     targets: Targets
 
     @classmethod
-    def of(cls, parts: Source[Part], encoder: Encoder, targets: Targets, l2: float, fit_intercept: bool) -> Training:
+    def of(
+        cls, parts: Source[Part], encoder: Encoder, targets: Targets, l2: float, fit_intercept: bool
+    ) -> Training:
         width = encoder.columns.width
         if targets.outputs * (width + 1) > MOST_PARAMETERS:
             raise ValueError(
@@ -56,7 +58,9 @@ class Training(NamedTuple):
             blocks, targets.loss, outputs, width, l2, fit_intercept,
             lambda: checked_moments(blocks, encoder.columns, MODEL_REMEDIES), totals, targets.soft,
         )  # fmt: skip
-        if targets.loss == SQUARED and not (problem.target_moments.finite and np.abs(problem.target_moments.mean).max() < 1e150):
+        if targets.loss == SQUARED and not (
+            problem.target_moments.finite and np.abs(problem.target_moments.mean).max() < 1e150
+        ):
             raise ValueError("y has values too large to square; the limit is about 1e150. Scale it down.")
         return cls(problem, encoder, targets)
 
@@ -74,7 +78,10 @@ class Validation:
     """The mean loss of a state's parameters on some other rows, without the penalty."""
 
     def __init__(self, training: Training, parts: Source[Part]) -> None:
-        encoder, targets = replace(training.encoder, trained=None, soft=False, target_name="y_val"), training.targets
+        encoder, targets = (
+            replace(training.encoder, trained=None, soft=False, target_name="y_val"),
+            training.targets,
+        )
 
         def encode(part: Part) -> Block:
             block = encoder(part)
@@ -85,7 +92,9 @@ class Validation:
         blocks = parts.map(encode).stored()
         problem = replace(training.problem, blocks=blocks, outputs=targets.outputs)
         if not problem.extent.weight:
-            raise ValueError("There are no rows to validate on. Raise validation_fraction, or pass X_val and y_val.")
+            raise ValueError(
+                "There are no rows to validate on. Raise validation_fraction, or pass X_val and y_val."
+            )
         checked_moments(blocks, encoder.columns, f"They are among the validation rows. {MODEL_REMEDIES}")
         self._objective = Objective(replace(problem, l2=0.0))
         self._objective.hypothesis = Hypothesis(targets.loss, targets.outputs, double=True)

@@ -1,8 +1,8 @@
 """Saved models: one ``.npz`` of arrays and JSON. Loading runs no code from the file.
 
-    archive      the file: written atomically, and read within limits
-    values       Python values as JSON that refers to arrays
-    estimators   what each estimator stores, and the checks on what comes back
+archive      the file: written atomically, and read within limits
+values       Python values as JSON that refers to arrays
+estimators   what each estimator stores, and the checks on what comes back
 """
 
 from gdcore.saving.archive import load, save

@@ -13,7 +13,18 @@ from gdcore.pca import PCA
 from gdcore.saving.values import Arrays, decode, encode
 from gdcore.scalers import MinMaxScaler, StandardScaler
 
-_MODEL = ("coef_", "intercept_", "l2_", "n_iter_", "converged_", "diagnosis_", "history_", "_state", "_weight_seen", "_precise")
+_MODEL = (
+    "coef_",
+    "intercept_",
+    "l2_",
+    "n_iter_",
+    "converged_",
+    "diagnosis_",
+    "history_",
+    "_state",
+    "_weight_seen",
+    "_precise",
+)
 _PCA = (
     "mean_", "components_", "n_components_", "n_samples_", "explained_variance_", "explained_variance_ratio_",
     "singular_values_", "noise_variance_",
@@ -36,25 +47,36 @@ def _attributes(cls: type) -> dict[str, str]:
 def describe(obj: Any, arrays: Arrays) -> Any:
     cls = type(obj)
     if cls is Pipeline:
-        steps = [[name, None if step in (None, "passthrough") else describe(step, arrays)] for name, step in obj.steps]
+        steps = [
+            [name, None if step in (None, "passthrough") else describe(step, arrays)]
+            for name, step in obj.steps
+        ]
         return {"class": "Pipeline", "steps": steps}
     if cls not in FITTED:
-        raise ValueError(f"Cannot save {cls.__module__}.{cls.__name__}: only gdcore's models and transformers, and a Pipeline of them.")
+        raise ValueError(
+            f"Cannot save {cls.__module__}.{cls.__name__}: only gdcore's models and transformers, and a Pipeline of them."
+        )
     description = {
         "class": cls.__name__,
-        "parameters": {name: encode(value, arrays, name) for name, value in obj.get_params(deep=False).items()},
+        "parameters": {
+            name: encode(value, arrays, name) for name, value in obj.get_params(deep=False).items()
+        },
         "output": getattr(obj, "_sklearn_output_config", {}).get("transform"),
         "fitted": None,
     }
     if obj.__sklearn_is_fitted__():
         _check(obj)
-        description["fitted"] = {key: encode(getattr(obj, name), arrays, name) for key, name in _attributes(cls).items()}
+        description["fitted"] = {
+            key: encode(getattr(obj, name), arrays, name) for key, name in _attributes(cls).items()
+        }
     return description
 
 
 def rebuild(description: Any, arrays: Arrays) -> Any:
     if description["class"] == "Pipeline":
-        return Pipeline([(name, rebuild(step, arrays) if step else "passthrough") for name, step in description["steps"]])
+        return Pipeline(
+            [(name, rebuild(step, arrays) if step else "passthrough") for name, step in description["steps"]]
+        )
     cls = next((cls for cls in FITTED if cls.__name__ == description["class"]), None)
     if cls is None:
         raise ValueError(f"it holds the unknown class {description['class']!r}")
@@ -62,7 +84,9 @@ def rebuild(description: Any, arrays: Arrays) -> Any:
     if description["output"] is not None:
         obj.set_output(transform=description["output"])
     if description["fitted"] is not None:
-        vars(obj).update({name: decode(description["fitted"][key], arrays) for key, name in _attributes(cls).items()})
+        vars(obj).update(
+            {name: decode(description["fitted"][key], arrays) for key, name in _attributes(cls).items()}
+        )
         _check(obj)
     return obj
 
@@ -80,8 +104,17 @@ def _need_floats(name: str, array: Any, shape: tuple[int, ...]) -> None:
 
 def _check(obj: Any) -> None:
     columns = obj._columns
-    _need(columns.names is None or len(set(columns.names)) == len(columns.names) == columns.count, "the column names do not fit")
-    _need(all(0 <= i < columns.count and len(set(levels)) == len(levels) > 0 for i, levels in columns.levels.items()), "the levels do not fit")
+    _need(
+        columns.names is None or len(set(columns.names)) == len(columns.names) == columns.count,
+        "the column names do not fit",
+    )
+    _need(
+        all(
+            0 <= i < columns.count and len(set(levels)) == len(levels) > 0
+            for i, levels in columns.levels.items()
+        ),
+        "the levels do not fit",
+    )
     if columns.fills is not None:
         _need_floats("fills", columns.fills, (columns.count,))
     if isinstance(obj, PCA):
@@ -112,5 +145,11 @@ def _check_model(model: Any, width: int) -> None:
     for name, array in (("kept", state.kept), ("velocity", state.memory.get("velocity"))):
         if array is not None:
             _need_floats(name, array, state.parameters.shape)
-    _need(all(isinstance(count, int) and count >= 0 for count in (state.iteration, state.step, state.seed)), "its step count is invalid")
-    _need(table.shape == (4, model.n_iter_) and isinstance(model.diagnosis_, Diagnosis), "history_ does not fit n_iter_")
+    _need(
+        all(isinstance(count, int) and count >= 0 for count in (state.iteration, state.step, state.seed)),
+        "its step count is invalid",
+    )
+    _need(
+        table.shape == (4, model.n_iter_) and isinstance(model.diagnosis_, Diagnosis),
+        "history_ does not fit n_iter_",
+    )

@@ -44,7 +44,10 @@ def progress_bar(verbose: bool, **options: Any) -> Any:
 def drive(solver: Solver, watch: Watch) -> Run:
     """After Ctrl-C it returns the last whole iteration, if there is one, and the caller raises again."""
     start = solver.state
-    last_iteration, last_step = start.iteration + watch.max_iter, start.step + (watch.max_steps or sys.maxsize)
+    last_iteration, last_step = (
+        start.iteration + watch.max_iter,
+        start.step + (watch.max_steps or sys.maxsize),
+    )
     one_by_one = watch.validation is not None or watch.callback is not None
     kept, kept_iteration, kept_loss = None, 0, np.inf
     if watch.patience and watch.validation and start.kept is not None:
@@ -55,7 +58,9 @@ def drive(solver: Solver, watch: Watch) -> Run:
         with progress_bar(watch.verbose, total=watch.max_iter, desc="fit") as bar:
             while True:
                 state = solver.state
-                records = solver.advance(1 if one_by_one else last_iteration - state.iteration, last_step - state.step)
+                records = solver.advance(
+                    1 if one_by_one else last_iteration - state.iteration, last_step - state.step
+                )
                 state, table = solver.state, np.full((4, records.shape[1]), np.nan)
                 table[:3] = records
                 if watch.validation is not None and solver.verdict != "diverged":
@@ -68,9 +73,13 @@ def drive(solver: Solver, watch: Watch) -> Run:
                 run = Run(state, run.history.extended(table))
                 if bar is not None:
                     shown = {"loss": table[0, -1], "rate": table[1, -1], "val_loss": table[3, -1]}
-                    bar.set_postfix({k: f"{v:.6g}" for k, v in shown.items() if not np.isnan(v)}, refresh=False)
+                    bar.set_postfix(
+                        {k: f"{v:.6g}" for k, v in shown.items() if not np.isnan(v)}, refresh=False
+                    )
                     bar.update(table.shape[1])
-                told_to_stop = solver.verdict != "diverged" and watch.callback and watch.callback(state, table[0, -1])
+                told_to_stop = (
+                    solver.verdict != "diverged" and watch.callback and watch.callback(state, table[0, -1])
+                )
                 waited = state.iteration - kept_iteration if kept is not None else 0
                 for ending, has_come in (
                     (solver.verdict, solver.verdict is not None),

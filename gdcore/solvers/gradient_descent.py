@@ -69,7 +69,9 @@ class GradientDescent:
         self._parameters = start.about(self.objective.centre)
         if steps.automatic and steps.earlier_calls is None:
             untrained = not (start.step or start.parameters.any())
-            self._parameters = problem.null_model[0].copy() if untrained else self._parameters * self.objective.free
+            self._parameters = (
+                problem.null_model[0].copy() if untrained else self._parameters * self.objective.free
+            )
         self._parameters[:, -1] *= problem.fit_intercept
         self._velocity = memory.get("velocity", np.zeros_like(self._parameters)) * (scale > 0)
         self._kernels = _native.kernels(self.objective.hypothesis.double)
@@ -94,7 +96,11 @@ class GradientDescent:
         scale = automatic_scale(objective, moments, self.batch_size)
         rate = safe_rate(objective, scale, self.batch_size, centred=True)[1]
         if steps.earlier_calls is not None:
-            return objective, scale, rate * (1 - steps.momentum) / np.sqrt(1 + steps.earlier_calls / ONLINE_CALLS)
+            return (
+                objective,
+                scale,
+                rate * (1 - steps.momentum) / np.sqrt(1 + steps.earlier_calls / ONLINE_CALLS),
+            )
         if self.is_noisy:  # noise keeps the loss above its minimum, in proportion to the rate
             return objective, scale, ReduceOnPlateau(rate * (1 - steps.momentum), 0.5, patience=PATIENCE[0])
         return objective, scale, rate
@@ -109,8 +115,12 @@ class GradientDescent:
         if self.batch_size is not None:
             records, taken = self._epoch(self.batch_size, steps)
         else:
-            count = 1 if self._block is None or self._pace.watches_loss else min(iterations, steps, self._burst)
-            records, taken = self._whole(count if tol is None else min(count, stride - state.iteration % stride))
+            count = (
+                1 if self._block is None or self._pace.watches_loss else min(iterations, steps, self._burst)
+            )
+            records, taken = self._whole(
+                count if tol is None else min(count, stride - state.iteration % stride)
+            )
         state = replace(
             state,
             parameters=self._parameters.copy(),
@@ -124,7 +134,11 @@ class GradientDescent:
             if self._pace.watches_loss:
                 validated = self._validation is not None and not self.steps.automatic
                 self._pace.observe(self._validation(state) if validated and self._validation else loss)
-            if tol is not None and state.iteration % stride == 0 and self._has_converged(state, loss, before, tol):
+            if (
+                tol is not None
+                and state.iteration % stride == 0
+                and self._has_converged(state, loss, before, tol)
+            ):
                 self.verdict = "converged"
         memory = {"velocity": self._velocity.copy(), "first_loss": self._stepper.first_loss, "loss": loss}
         self.state = replace(state, memory=memory | self._memory | self._pace.memory())
@@ -153,7 +167,9 @@ class GradientDescent:
         extent, records = self.objective.problem.extent, np.empty((3, len(rates)))
         records[1] = rates
         passes = block.passes(self.objective.hypothesis, self.batch_size or 0)
-        taken = passes.descend(self._stepper, rates, order, extent.weight / extent.rows, records[0], records[2])
+        taken = passes.descend(
+            self._stepper, rates, order, extent.weight / extent.rows, records[0], records[2]
+        )
         self.verdict = None if taken == len(rates) else "diverged"
         return records[:, : taken + 1], taken
 
@@ -166,14 +182,19 @@ class GradientDescent:
         sums, taken, first_rate, block_start = np.zeros(3), 0, None, 0
         with closing(problem.blocks.epoch(size, rng)) as blocks:  # type: ignore[type-var]
             for block, order in blocks:
-                order, block_start = order[max(first - block_start, 0) : last - block_start], block_start + len(order)
+                order, block_start = (
+                    order[max(first - block_start, 0) : last - block_start],
+                    block_start + len(order),
+                )
                 for start in range(0, len(order), self._burst * size):
                     rows = order[start : start + self._burst * size]
                     sizes = np.minimum(len(rows) - np.arange(0, len(rows), size), size)
                     rates = self._pace.rates(self.state.step + taken, len(sizes))
                     first_rate = rates[0] if first_rate is None else first_rate
                     # The automatic rate is safe for a whole batch; a short one gets its share.
-                    records, stepped = self._descend(block, rates * sizes / size if self.steps.automatic else rates, rows)
+                    records, stepped = self._descend(
+                        block, rates * sizes / size if self.steps.automatic else rates, rows
+                    )
                     taken += stepped
                     if self.verdict is not None:
                         return records[:, -1:], taken
@@ -184,4 +205,5 @@ class GradientDescent:
         memory["epoch"] += not memory["position"]
         return np.array([[sums[0] / (last - first)], [first_rate], [sums[2] / (last - first)]]), taken
 
-PATIENCE=[2]
+
+PATIENCE = [2]

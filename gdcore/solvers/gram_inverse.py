@@ -56,7 +56,9 @@ def gram_inverse(objective: CentredObjective) -> Inverse:
         step = gradient @ weak.T @ weak
         if rank:
             scaled = (gradient * scale)[:, strong].T
-            step[:, strong] += linalg.cho_solve((triangle, True), scaled, check_finite=False).T * scale[strong]
+            step[:, strong] += (
+                linalg.cho_solve((triangle, True), scaled, check_finite=False).T * scale[strong]
+            )
         return (step - step @ null.T @ null) / problem.most_curvature  # type: ignore[no-any-return]
 
     return solve

@@ -42,7 +42,9 @@ class LeastSquares:
     def advance(self, iterations: int, steps: int) -> np.ndarray:
         objective, problem = self.objective, self.objective.problem
         point = self._evaluate(self._parameters)
-        step = np.column_stack([self._solve(point.gradient[:, :-1]), point.gradient[:, -1] / problem.most_curvature])
+        step = np.column_stack(
+            [self._solve(point.gradient[:, :-1]), point.gradient[:, -1] / problem.most_curvature]
+        )
         decrease, double = float(np.vdot(point.gradient, step)) / 2, objective.hypothesis.double
         stuck = not decrease < self._decrease / 4
         exact = decrease <= (8 * (EPSILON if double else SINGLE_EPSILON)) ** 2 * problem.null_model[1]
@@ -73,7 +75,12 @@ class LeastSquares:
         """Large residuals cancel in the gradient, and its rounding is all that limits the weights' digits."""
         objective, problem = self.objective, self.objective.problem
         point, block = objective.evaluate(parameters), objective.blocks.in_memory()
-        if block is None or block.y is None or block.sparse or block.X.size * problem.outputs > COMPENSATED_CELLS:
+        if (
+            block is None
+            or block.y is None
+            or block.sparse
+            or block.X.size * problem.outputs > COMPENSATED_CELLS
+        ):
             return point
         X, gradient = block.X.astype(np.float64, copy=False), np.empty_like(parameters)
         for y, row, out in zip(block.y.T, parameters, gradient, strict=True):

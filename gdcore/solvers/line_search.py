@@ -12,7 +12,9 @@ MOST_FALL = 20.0  # J is never below 0, so a step whose slope promises this many
 GROWTH, MOST_GROWTHS = 1.6, 6
 
 
-def backtrack(objective: Objective, point: Point, direction: np.ndarray, length: float) -> tuple[Point | None, float, int]:
+def backtrack(
+    objective: Objective, point: Point, direction: np.ndarray, length: float
+) -> tuple[Point | None, float, int]:
     """A lower point (None if there is none), the length of the step to it, and the passes that it took."""
     slope = float(np.vdot(point.gradient, direction))
     if not -np.inf < slope < 0:
@@ -27,7 +29,9 @@ def backtrack(objective: Objective, point: Point, direction: np.ndarray, length:
         elif abs(rise) > rounding or -length * slope > 10 * rounding:
             if rise <= ARMIJO * length * slope:
                 return trial, length, passes
-            length *= min(max(-slope * length / (2 * (rise - slope * length)), 0.01), 0.5)  # a parabola's lowest
+            length *= min(
+                max(-slope * length / (2 * (rise - slope * length)), 0.01), 0.5
+            )  # a parabola's lowest
         elif 0.99 * slope < end_slope < -0.9 * slope:  # the losses say nothing, but the slope has shrunk
             return trial, length, passes
         elif end_slope < 0 or passes > 2:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg.blas import daxpy, ddot
 
 from gdcore._native import SOFTMAX, SQUARED
-from gdcore.objective import CALL_SECONDS, CentredObjective, Point
+from gdcore.objective import CALL_SECONDS, CentredObjective
 from gdcore.solvers.curvature import DIAGONAL, FREE_SECONDS, WHOLE, Curvature
 from gdcore.solvers.line_search import backtrack, first_length
 from gdcore.solvers.preconditioners import gram_rows
@@ -97,7 +97,9 @@ class QuasiNewton:
             decrease = -float(np.vdot(self._point.gradient, direction)) / 2
             self.verdict = self._judge(direction, decrease, stuck=False)
             if self.verdict is not None:
-                return self._step(direction, decrease) if self._polish and self.verdict == "converged" else 0.0
+                return (
+                    self._step(direction, decrease) if self._polish and self.verdict == "converged" else 0.0
+                )
             if length := self._step(direction, decrease):
                 return length
             if not objective.hypothesis.double:

@@ -45,7 +45,9 @@ def longest_row(sample: Sample, scale: np.ndarray, centred: bool) -> float:
     return float((lengths * sample.weights).max()) * problem.extent.rows * problem.most_curvature
 
 
-def safe_rate(objective: CentredObjective, scale: np.ndarray, batch_size: int | None, centred: bool) -> tuple[float, float]:
+def safe_rate(
+    objective: CentredObjective, scale: np.ndarray, batch_size: int | None, centred: bool
+) -> tuple[float, float]:
     """The largest rate that is stable on all the rows at once, and a safe one for batches of this size."""
     problem = objective.problem
     sample = Sample(objective, np.zeros((problem.outputs, problem.columns + 1)), 1.0)

@@ -46,17 +46,41 @@ class RowSpace:
         self._reflectors, self._factors, _ = lapack.dgeqrt(size, rows.T, overwrite_a=True)
         X = np.tril(self._reflectors[: len(rows)].T)
         sizes = np.abs(X).max(axis=0)
-        X[:, sizes <= len(rows) * EPSILON * sizes.max()] = 0  # centred or repeated rows leave only rounding here
+        X[:, sizes <= len(rows) * EPSILON * sizes.max()] = (
+            0  # centred or repeated rows leave only rounding here
+        )
         narrow = Block(X, block.y, block.weights, 0, block.threads)
         parameters = start.memory.get("narrow_parameters")
-        if parameters is not None and parameters.shape[1] == len(rows) + 1 and np.array_equal(start.centre, self.objective.centre):
-            inner = replace(start, parameters=parameters, centre=start.memory["narrow_centre"], memory=start.memory["narrow"])
+        if (
+            parameters is not None
+            and parameters.shape[1] == len(rows) + 1
+            and np.array_equal(start.centre, self.objective.centre)
+        ):
+            inner = replace(
+                start,
+                parameters=parameters,
+                centre=start.memory["narrow_centre"],
+                memory=start.memory["narrow"],
+            )
         else:
             wide = start.about(self.objective.centre)
-            weights = lapack.dgemqrt(self._reflectors, self._factors, wide[:, :-1].T, trans="T")[0][: len(rows)]
-            inner = replace(start, parameters=np.column_stack([weights.T, wide[:, -1]]), centre=np.zeros(len(rows)), memory={})
+            weights = lapack.dgemqrt(self._reflectors, self._factors, wide[:, :-1].T, trans="T")[0][
+                : len(rows)
+            ]
+            inner = replace(
+                start,
+                parameters=np.column_stack([weights.T, wide[:, -1]]),
+                centre=np.zeros(len(rows)),
+                memory={},
+            )
         self._inner = solver_for(
-            replace(problem, blocks=MemorySource(narrow), columns=len(rows), measure_columns=lambda: Moments.of(narrow)), inner
+            replace(
+                problem,
+                blocks=MemorySource(narrow),
+                columns=len(rows),
+                measure_columns=lambda: Moments.of(narrow),
+            ),
+            inner,
         )
 
     @property
@@ -78,6 +102,10 @@ class RowSpace:
             inner,
             parameters=np.column_stack([weights.T, narrow[:, -1]]) * self.objective.free,
             centre=self.objective.centre,
-            memory={"narrow": inner.memory, "narrow_parameters": inner.parameters, "narrow_centre": inner.centre},
+            memory={
+                "narrow": inner.memory,
+                "narrow_parameters": inner.parameters,
+                "narrow_centre": inner.centre,
+            },
         )
         return records  # type: ignore[no-any-return]

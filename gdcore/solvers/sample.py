@@ -126,13 +126,17 @@ class Sample:
         """``factors.T @ (x - centre, 1)``, as the gradient of a squared error at 0."""
         outputs = factors.shape[1]
         zero = np.zeros((outputs, self.objective.problem.columns + 1))
-        return self.block.labelled(factors, None).sums(self._linear(outputs), zero, GRADIENT)[1] * (-outputs / 2)
+        return self.block.labelled(factors, None).sums(self._linear(outputs), zero, GRADIENT)[1] * (
+            -outputs / 2
+        )
 
     def squared_lengths(self, factors: np.ndarray) -> np.ndarray:
         """``1 + sum(factors * (x - shift) ** 2)`` for each row."""
         hypothesis = Hypothesis(SQUARED, 1, self.objective.hypothesis.double, self._exact.shift)
         zero = np.zeros((1, len(factors) + 1))
-        return rank(self.block.labelled(None, None), hypothesis, zero, factors, 0.0).importance / np.float64(2)
+        return rank(self.block.labelled(None, None), hypothesis, zero, factors, 0.0).importance / np.float64(
+            2
+        )
 
     @cached_property
     def lengths(self) -> np.ndarray:
@@ -144,7 +148,9 @@ class Sample:
         total = shares.sum()
         return float(len(shares) * ((shares / total) ** 2 @ (1 - 1 / self.boosts))) if total else np.inf
 
-    def gram(self, weights: np.ndarray, shift: np.ndarray, size: int, double: bool, boost: bool) -> np.ndarray:
+    def gram(
+        self, weights: np.ndarray, shift: np.ndarray, size: int, double: bool, boost: bool
+    ) -> np.ndarray:
         """The weighted Gram matrix of at most `size` of the rows: an estimate if `boost`, else a lower bound."""
         order = None
         if len(weights) > 1.5 * size:
