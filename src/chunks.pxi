@@ -21,19 +21,14 @@ cdef struct Task:
 
 @cython.final
 cdef class Buffer:
-    """Zeroed memory that starts on a cache line."""
+    """Zeroed memory that starts on a cache line. It is NumPy's, which asks for huge pages when it is large."""
 
-    cdef void* owned
+    cdef unsigned char[::1] owned
     cdef char* data
 
     def __cinit__(self, Py_ssize_t size):
-        self.owned = calloc(size + LINE, 1)
-        if self.owned == NULL:
-            raise MemoryError(f"Cannot allocate {size:,} bytes of working memory.")
-        self.data = <char*>self.owned + (LINE - <size_t>self.owned % LINE)
-
-    def __dealloc__(self):
-        free(self.owned)
+        self.owned = zeros(size + LINE, uint8)
+        self.data = <char*>&self.owned[0] + (LINE - <size_t>&self.owned[0] % LINE)
 
 
 cdef inline Py_ssize_t reserve(Py_ssize_t* used, Py_ssize_t size) noexcept nogil:
@@ -53,7 +48,7 @@ cdef Py_ssize_t rows_per_chunk(Workload load) noexcept nogil:
     """Whole tiles, in a number of chunks that is a power of two and so shares out evenly."""
     cdef Py_ssize_t chunks = 1
     while chunks < MOST_CHUNKS and load.rows * load.row_work >= 2 * chunks * CHUNK_WORK:
-        if load.rows < 2 * chunks * load.fewest_rows:
+        if load.rows < 2 * chunks * load.fewest_rows // (4 if chunks == 1 else 1):  # two threads repay more
             break
         chunks *= 2
     return round_up(max(ceil_div(load.rows, chunks), 1), load.tile_rows)

@@ -34,18 +34,19 @@ cdef inline Panel load_targets(const Plan* plan, const Tile* tile, char* scratch
     cdef Panel lines = lines_at(plan, scratch, plan.target_lines)
     cdef Selection rows = plan.rows
     cdef Matrix targets = plan.targets
-    cdef Py_ssize_t r, k, start = tile.start
+    cdef Py_ssize_t r, k, start = tile.start, count = tile.count
+    cdef const int32_t* labels = plan.labels
     cdef const char* column
     cdef real* line
     cdef double intercept
-    if plan.labels != NULL:
-        for r in range(tile.count):
-            lines.data[r] = <real>plan.labels[row_at(&rows, start + r)]
+    if labels != NULL:
+        for r in range(count):
+            lines.data[r] = <real>labels[row_at(&rows, start + r)]
         return lines
     for k in range(plan.outputs):
         intercept = plan.intercepts[k] if plan.loss == SQUARED else 0
         column, line = targets.data + k * targets.column_stride, lines.data + k * lines.stride
-        for r in range(tile.count):
+        for r in range(count):
             line[r] = <real>(
                 number_at(column + row_at(&rows, start + r) * targets.row_stride, targets.is_double) - intercept
             )
@@ -70,19 +71,19 @@ cdef inline void add_gradient(
 ) noexcept nogil:
     """gradient += residuals.T @ tile, with the residuals where the scores were."""
     cdef Panel gradient = plan.weights
-    cdef bint by_column = plan.gradient_by_column, sparse = plan.rows.table.sparse
-    gradient.data = <real*>sums if sparse else <real*>(scratch + plan.gradient)
-    if by_column != plan.scores_by_column and not sparse:
-        tile.cells = tile_at(plan, scratch, plan.other_tile, by_column)
-        pack_tile(&plan.rows, tile.start, tile.count, by_column, tile.cells, ahead)
+    gradient.data = <real*>sums if sizeof(real) == sizeof(double) else <real*>(scratch + plan.gradient)
     if squared:
-        square_cells(plan, tile, by_column, scratch)
-    if sparse:
+        square_cells(plan, tile, scratch)
+    if plan.rows.table.sparse:
         sparse_gradient(tile.sparse, tile.count, tile.scores, plan.outputs, gradient)
-    elif by_column:
-        dot_rows(tile.scores, plan.outputs, tile.cells, plan.columns, tile.count, gradient, ahead)
-    else:
+    elif not plan.by_column:
         combine_rows(tile.scores, plan.outputs, tile.cells, tile.count, plan.columns, gradient, False, ahead)
+    elif plan.outputs >= MANY_OUTPUTS and plan.columns >= 4 * LANES:
+        combine_rows(
+            tile.scores, plan.outputs, transposed(tile.cells), tile.count, plan.columns, gradient, False, ahead
+        )
+    else:
+        dot_rows(tile.scores, plan.outputs, tile.cells, plan.columns, tile.count, gradient, ahead)
 
 
 cdef void flush(real* partial, Py_ssize_t count, double* sums) noexcept nogil:
@@ -117,7 +118,7 @@ cdef void gradient_chunk(
     cdef Batch batch
     cdef vec total
     ahead.calls = 0
-    batch.labelled, batch.outputs = plan.labels != NULL, plan.outputs
+    batch.labelled, batch.unweighted, batch.outputs = plan.labels != NULL, plan.rows.weights == NULL, plan.outputs
     while start < stop:
         score_tile(plan, start, stop, plan.loss != SQUARED, scratch, &ahead, &tile)
         start += tile.count
@@ -141,7 +142,7 @@ cdef void gradient_chunk(
         if start == stop or start - flushed >= FLUSH_ROWS:
             flushed = start
             flush_lanes(lane_sums, plan.outputs + 1, sums + plan.weight_count)
-            if not plan.rows.table.sparse:
+            if sizeof(real) < sizeof(double):
                 flush(<real*>(scratch + plan.gradient), plan.weight_count, sums)
 
 

@@ -1,8 +1,7 @@
 # The Gram matrix: the sum over rows of weight * a a^T, where a = (x - shift, 1).
 
 cdef enum:
-    GRAM_TILE_BYTES = 1 << 15  # a narrow tile stays in L1; a wide one takes COMBINE_SPAN rows, from L2
-    GRAM_FLUSH_ROWS = 1024  # as FLUSH_ROWS, for a far larger sum
+    GRAM_FLUSH_ROWS = 2048  # as FLUSH_ROWS, for a far larger sum
 
 
 cdef struct GramJob:
@@ -14,27 +13,29 @@ cdef struct GramJob:
 
 cdef void gram_chunk(const void* job_, Py_ssize_t start, Py_ssize_t stop, char* scratch, double* sums) noexcept nogil:
     cdef const GramJob* job = <const GramJob*>job_
-    cdef Panel tile = Panel(<real*>(scratch + job.tile), job.stride, 1)
+    cdef Panel tile = Panel(<real*>(scratch + job.tile), packed_stride(job.tile_rows), 1)
     cdef Panel partial = Panel(<real*>(scratch + job.partial), job.stride, 1)
-    cdef Py_ssize_t r, v, count, first, flushed = start
-    cdef real* row
-    cdef vec root
+    cdef real* roots = tile.data + (job.size - 1) * tile.stride  # of the weights: the weighted column of ones
+    cdef Py_ssize_t r, c, v, count, first, flushed = start
+    cdef real* cells
     cdef Lookahead ahead
     ahead.calls = 0
+    if sizeof(real) == sizeof(double):
+        partial.data = <real*>sums
     while start < stop:
         count = min(job.tile_rows, stop - start)
         look_at(&ahead, &job.rows, start + count, job.tile_rows)
-        pack_tile(&job.rows, start, count, False, tile, &ahead)
+        pack_tile(&job.rows, start, count, True, tile, &ahead)
         for r in range(count):
-            row = tile.data + r * tile.stride
-            row[job.size - 1] = 1
-            if job.rows.weights != NULL:
-                root = vset(<real>sqrt(weight_at(&job.rows, start + r)))
-                for v in range(ceil_div(job.size, LANES)):
-                    vstore(row + v * LANES, vmul(root, vload(row + v * LANES)))
-        combine_rows(Panel(tile.data, 1, tile.stride), job.size, tile, count, job.size, partial, True, &ahead)
+            roots[r] = <real>sqrt(weight_at(&job.rows, start + r))
+        if job.rows.weights != NULL:
+            for c in range(job.size - 1):
+                for v in range(ceil_div(count, LANES)):
+                    cells = tile.data + c * tile.stride + v * LANES
+                    vstore(cells, vmul(vload(roots + v * LANES), vload(cells)))
+        combine_rows(tile, job.size, transposed(tile), count, padded(job.size), partial, True, &ahead)
         start += count
-        if start == stop or start - flushed >= GRAM_FLUSH_ROWS:
+        if sizeof(real) < sizeof(double) and (start == stop or start - flushed >= GRAM_FLUSH_ROWS):
             flushed = start
             for r in range(job.size):
                 first = r * job.stride + r
@@ -69,7 +70,7 @@ def gram(
 ):
     """Write the Gram matrix of the rows in `order`, or of all if that is None. Weights are indexed by row."""
     cdef GramJob job
-    cdef Py_ssize_t i, j, used = 0, fewest_rows = GRAM_FLUSH_ROWS
+    cdef Py_ssize_t i, j, used = 0, fewest_rows = 1000
     cdef double row_work
     cdef ChunkKernel kernel = gram_chunk
     _kept_alive = rows.select(&job.rows, shift, weights)
@@ -85,11 +86,9 @@ def gram(
         row_work = 8.0 * (1.0 + rows.table.stored / <double>max(rows.table.cells.rows, 1)) ** 2
         fewest_rows = <Py_ssize_t>(16.0 * job.size * job.size / row_work) + 1
     else:
-        job.tile_rows = GRAM_TILE_BYTES // (job.stride * sizeof(real))
-        if not 48 <= job.tile_rows <= COMBINE_SPAN:
-            job.tile_rows = COMBINE_SPAN
-        job.tile = reserve(&used, job.tile_rows * job.stride * sizeof(real))
-        job.partial = reserve(&used, job.size * job.stride * sizeof(real))
+        job.tile_rows = COMBINE_SPAN
+        job.tile = reserve(&used, packed_stride(job.tile_rows) * padded(job.size) * sizeof(real))
+        job.partial = reserve(&used, job.size * job.stride * sizeof(real) * (sizeof(real) < sizeof(double)))
         row_work = 0.25 * job.size * job.stride
     cdef Workload load = Workload(job.rows.length, job.tile_rows, fewest_rows, row_work)
     cdef Crew crew = Crew.hire(load, used, job.size * job.stride, threads)

@@ -16,13 +16,15 @@ from cython.parallel cimport prange, threadid
 from libc.float cimport DBL_MAX, FLT_MAX
 from libc.math cimport INFINITY, NAN, fabs, isfinite, isnan, sqrt
 from libc.stdint cimport int32_t, int64_t, uint64_t
-from libc.stdlib cimport calloc, free
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
+
+from numpy import uint8, zeros
 
 include "vector.pxi"
 include "chunks.pxi"
 include "rows.pxi"
 include "lookahead.pxi"
+include "transpose.pxi"
 include "products.pxi"
 include "tiles.pxi"
 include "sparse.pxi"

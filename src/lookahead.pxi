@@ -1,6 +1,9 @@
 # Prefetching. While one tile is worked on, the next is fetched, a few lines between register tiles,
 # so that memory and arithmetic are busy at the same time.
 
+cdef enum:
+    MOST_AHEAD = 1 << 22  # bytes; a larger tile would have left the cache before it was used
+
 cdef struct Lookahead:  # the next tile, as runs of bytes: one in all, one a row, or one a column
     const char* next
     const char* end
@@ -18,7 +21,7 @@ cdef inline void look_at(
     cdef Py_ssize_t size = item_size(cells), calls = ahead.calls
     memset(ahead, 0, sizeof(Lookahead))
     count = min(count, rows.length - start)
-    if count <= 0 or rows.table.sparse:
+    if count <= 0 or rows.table.sparse or count * cells.columns * size > MOST_AHEAD:
         return
     ahead.base, ahead.stride = cells.data, cells.row_stride
     ahead.runs, ahead.run_bytes = count, cells.columns * size

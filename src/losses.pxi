@@ -13,7 +13,7 @@ cpdef enum Loss:
 cdef struct Batch:  # one tile's scores and what they are judged against
     Panel scores
     Panel targets  # a line an output, or one line of class numbers
-    bint labelled
+    bint labelled, unweighted
     const real* weights  # 0 past the last row
     Py_ssize_t outputs, vectors
 
@@ -43,20 +43,28 @@ cdef inline vec exp_of_minus_abs(vec z) noexcept nogil:
 
 
 cdef vec sigmoid_residuals(Batch batch) noexcept nogil:
-    """loss = log(1 + exp(z)) - y z = ([z >= 0] - y) z + log1p(exp(-|z|))"""
+    """loss = log(1 + exp(z)) - y z = ([z >= 0] - y) z + log1p(exp(-|z|))
+
+    Rows of equal weight share one logarithm, that of the product of their 1 + exp(-|z|).
+    """
     cdef Py_ssize_t v
-    cdef vec z, e, slope, lesser, weight, zero = vset(0), one = vset(1), loss = vset(0)
+    cdef vec z, e, slope, lesser, weight, zero = vset(0), one = vset(1), loss = vset(0), excess = vset(0)
     for v in range(batch.vectors):
         z, weight = vload(batch.scores.data + v * LANES), vload(batch.weights + v * LANES)
         slope = vsub(vif_less(z, zero, zero, one), vload(batch.targets.data + v * LANES))
         e = exp_of_minus_abs(z)
         lesser = vdiv(e, vadd(one, e))
-        loss = vadd(loss, weighted(weight, vfma(slope, z, vlog1p(e))))
+        if batch.unweighted and LANES >= 4:  # with fewer lanes, the product could overflow
+            loss = vadd(loss, weighted(weight, vmul(slope, z)))
+            e = weighted(weight, e)
+            excess = vfma(excess, vadd(one, e), e)
+        else:
+            loss = vadd(loss, weighted(weight, vfma(slope, z, vlog1p(e))))
         vstore(
             batch.scores.data + v * LANES,
             weighted(weight, vif_less(z, zero, vadd(slope, lesser), vsub(slope, lesser))),
         )
-    return loss
+    return vadd(loss, vlog1p(excess))
 
 
 cdef inline vec highest_score(const real* z, Py_ssize_t stride, Py_ssize_t classes) noexcept nogil:

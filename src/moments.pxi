@@ -129,9 +129,12 @@ cdef void moments_chunk(
     sums[4 * stride] = weight
 
 
-cdef struct StoredTally:  # of one sparse column
+cdef enum:
+    TALLY_AHEAD = 24  # stored values
+
+cdef struct StoredTally:  # of one sparse column, on a cache line of its own
     double origin, first, second, lowest, highest, weight
-    Py_ssize_t count
+    Py_ssize_t count, padding
 
 
 cdef void sparse_moments_chunk(
@@ -152,6 +155,8 @@ cdef void sparse_moments_chunk(
             total += weight
             counted += weight > 0
             for i in range(tile.starts[r], tile.starts[r + 1]):
+                if i + TALLY_AHEAD < tile.starts[count]:
+                    prefetch(tallies + tile.columns[i + TALLY_AHEAD])
                 column, x = tallies + tile.columns[i], tile.values[i]
                 if weight > 0:
                     if column.count == 0:

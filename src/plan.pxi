@@ -1,10 +1,10 @@
 # A pass over a block with given weights: the layouts that suit its shape, and the scores of a tile.
 
 cdef enum:
-    TILE_BYTES = 1 << 13  # with few outputs, this tile and the next stay in L1
+    TILE_BYTES = 1 << 14  # with few outputs, this tile and the next stay in L1
     LARGE_TILE_BYTES = 1 << 18  # with more, a tile is reused from L2
     FEW_OUTPUTS = 2
-    MANY_OUTPUTS = 16  # from here, a transposed copy of a tile costs less than sums across lanes
+    MANY_OUTPUTS = 16  # from here, transposing a tile costs less than sums across lanes
     SPARSE_TILE_ROWS = 64
 
 
@@ -12,14 +12,14 @@ cdef struct Plan:
     Selection rows
     Loss loss
     Py_ssize_t columns, outputs, tile_rows
-    bint scores_by_column, gradient_by_column  # the layout of the tile that each product reads
+    bint by_column  # the layout of a tile
     Panel weights  # [output, column]; the gradient has the same layout
     Py_ssize_t weight_count  # with padding
     double* intercepts
     const int32_t* labels  # or NULL, and then:
     Matrix targets
     # Offsets into a thread's scratch memory.
-    Py_ssize_t tile, other_tile, scores, target_lines, row_weights, gradient, lane_sums, scratch_bytes
+    Py_ssize_t tile, squares, scores, target_lines, row_weights, gradient, lane_sums, scratch_bytes
     SparseRoom sparse
 
 
@@ -32,20 +32,18 @@ cdef struct Tile:
 cdef void choose_layout(Plan* plan, bint shuffled) noexcept nogil:
     cdef const Matrix* cells = &plan.rows.table.cells
     cdef Py_ssize_t row_bytes = max(plan.columns, 1) * sizeof(real), outputs = plan.outputs
-    cdef bint fortran = stored_by_column(cells) and not shuffled
-    plan.scores_by_column = plan.gradient_by_column = fortran or 2 * plan.columns <= LANES
-    if outputs > FEW_OUTPUTS and plan.columns < 2 * LANES:
-        plan.scores_by_column = plan.gradient_by_column = True
-    elif outputs >= MANY_OUTPUTS:
-        plan.scores_by_column, plan.gradient_by_column = True, False
+    cdef bint narrow = 2 * plan.columns <= LANES if outputs <= FEW_OUTPUTS else plan.columns < 2 * LANES
+    plan.by_column = narrow or (stored_by_column(cells) and not shuffled)
     if plan.rows.table.sparse:
         plan.tile_rows = SPARSE_TILE_ROWS
-    elif plan.scores_by_column:
-        plan.tile_rows = min(max(LARGE_TILE_BYTES // row_bytes // 64 * 64, 64), 256)
+    elif outputs >= MANY_OUTPUTS:
+        plan.tile_rows = 256 if 256 * outputs * sizeof(real) <= LARGE_TILE_BYTES else 128
+    elif plan.by_column:  # a very wide tile fits no cache anyway, and longer columns read faster
+        plan.tile_rows = 256 if 256 * row_bytes <= 2 * LARGE_TILE_BYTES or row_bytes > TILE_BYTES else 64
     elif outputs <= FEW_OUTPUTS:
         plan.tile_rows = min(max(TILE_BYTES // row_bytes // 16 * 16, 16), 128)
     else:
-        plan.tile_rows = min(max(LARGE_TILE_BYTES // row_bytes // 16 * 16, 32), 64)
+        plan.tile_rows = min(max(LARGE_TILE_BYTES // row_bytes // 16 * 16, 16), 64)
 
 
 cdef void lay_out(Plan* plan, bint shuffled) noexcept nogil:
@@ -61,8 +59,8 @@ cdef void lay_out(Plan* plan, bint shuffled) noexcept nogil:
         plan.weights = Panel(NULL, packed_stride(plan.columns), 1)
         plan.weight_count = plan.outputs * plan.weights.stride
         tile_bytes = max(plan.tile_rows * plan.weights.stride * size, plan.columns * line_bytes)
-        plan.tile, plan.other_tile = reserve(&used, tile_bytes), reserve(&used, tile_bytes)
-        plan.gradient = reserve(&used, plan.weight_count * size)
+        plan.tile, plan.squares = reserve(&used, tile_bytes), reserve(&used, tile_bytes)
+        plan.gradient = reserve(&used, plan.weight_count * size * (sizeof(real) < sizeof(double)))
     plan.scores = reserve(&used, (plan.outputs + 1) * line_bytes)
     plan.target_lines = reserve(&used, plan.outputs * line_bytes)
     plan.row_weights = reserve(&used, line_bytes)
@@ -73,7 +71,7 @@ cdef void lay_out(Plan* plan, bint shuffled) noexcept nogil:
 cdef Workload workload_of(const Plan* plan, Py_ssize_t rows) noexcept nogil:
     cdef const Table* table = plan.rows.table
     cdef double row_cells = plan.columns
-    cdef Py_ssize_t fewest_rows = 128
+    cdef Py_ssize_t fewest_rows = 256 if plan.outputs < MANY_OUTPUTS else 1024
     if table.sparse:
         row_cells = 1.0 + table.stored / <double>max(table.cells.rows, 1)
         fewest_rows = max(fewest_rows, <Py_ssize_t>(8 * plan.columns / row_cells))
@@ -101,8 +99,8 @@ cdef inline Panel lines_at(const Plan* plan, char* scratch, Py_ssize_t offset) n
     return Panel(<real*>(scratch + offset), packed_stride(plan.tile_rows), 1)
 
 
-cdef inline Panel tile_at(const Plan* plan, char* scratch, Py_ssize_t offset, bint by_column) noexcept nogil:
-    if by_column:
+cdef inline Panel tile_at(const Plan* plan, char* scratch, Py_ssize_t offset) noexcept nogil:
+    if plan.by_column:
         return lines_at(plan, scratch, offset)
     return Panel(<real*>(scratch + offset), plan.weights.stride, 1)
 
@@ -112,8 +110,10 @@ cdef inline void add_scores(
 ) noexcept nogil:
     if plan.rows.table.sparse:
         sparse_scores(tile.sparse, tile.count, weights, outputs, scores)
-    elif plan.scores_by_column:
+    elif plan.by_column:
         combine_rows(weights, outputs, tile.cells, plan.columns, tile.count, scores, False, ahead)
+    elif outputs >= MANY_OUTPUTS:
+        combine_rows(weights, outputs, transposed(tile.cells), plan.columns, tile.count, scores, False, ahead)
     else:
         dot_rows(weights, outputs, tile.cells, tile.count, plan.columns, scores, ahead)
 
@@ -124,7 +124,7 @@ cdef inline void score_tile(
 ) noexcept nogil:
     """The hypothesis: load the tile that begins at `start`, and compute its scores."""
     cdef Py_ssize_t k
-    cdef Panel room = tile_at(plan, scratch, plan.tile, plan.scores_by_column)
+    cdef Panel room = tile_at(plan, scratch, plan.tile)
     tile.start, tile.count = start, min(plan.tile_rows, stop - start)
     tile.vectors, tile.scores = ceil_div(tile.count, LANES), lines_at(plan, scratch, plan.scores)
     tile.cells, tile.sparse = room, SparseTile(NULL, NULL, NULL)
@@ -132,7 +132,7 @@ cdef inline void score_tile(
     if plan.rows.table.sparse:
         tile.sparse = load_sparse_tile(&plan.rows, start, tile.count, False, &plan.sparse, scratch)
     else:
-        tile.cells = load_tile(&plan.rows, start, tile.count, plan.scores_by_column, room, ahead)
+        tile.cells = load_tile(&plan.rows, start, tile.count, plan.by_column, room, ahead)
     for k in range(plan.outputs):
         fill(
             tile.scores.data + k * tile.scores.stride,
@@ -142,11 +142,11 @@ cdef inline void score_tile(
     add_scores(plan, tile, plan.weights, plan.outputs, tile.scores, ahead)
 
 
-cdef void square_cells(const Plan* plan, Tile* tile, bint by_column, char* scratch) noexcept nogil:
-    cdef Panel squares = tile_at(plan, scratch, plan.other_tile, by_column)
+cdef void square_cells(const Plan* plan, Tile* tile, char* scratch) noexcept nogil:
+    cdef Panel squares = tile_at(plan, scratch, plan.squares)
     if plan.rows.table.sparse:
         tile.sparse = load_sparse_tile(&plan.rows, tile.start, tile.count, True, &plan.sparse, scratch)
-    elif by_column:
+    elif plan.by_column:
         square_tile(tile.cells, plan.columns, tile.count, squares)
     else:
         square_tile(tile.cells, tile.count, plan.columns, squares)

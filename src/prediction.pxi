@@ -103,7 +103,7 @@ cdef void importance_chunk(
     while start < stop:
         score_tile(plan, start, stop, True, scratch, &ahead, &tile)
         curvatures(plan.loss, tile.scores, plan.outputs, tile.vectors)
-        square_cells(plan, &tile, plan.scores_by_column, scratch)
+        square_cells(plan, &tile, scratch)
         fill(lengths.data, tile.vectors, 1)
         add_scores(plan, &tile, job.inverse_squares, 1, lengths, &ahead)
         weights = load_weights(plan, &tile, scratch)

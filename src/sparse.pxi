@@ -3,6 +3,9 @@
 #
 # A shift is subtracted from stored values only, so it must be 0 for a column that has implicit zeros.
 
+cdef enum:
+    SPARSE_AHEAD = 512  # stored values; prefetching past the end of an array is harmless
+
 cdef struct SparseTile:
     Py_ssize_t* starts
     int32_t* columns
@@ -55,24 +58,35 @@ cdef SparseTile load_sparse_tile(
     return tile
 
 
+cdef inline real sparse_dot(
+    const real* values, const int32_t* columns, Py_ssize_t length, const real* weights
+) noexcept nogil:
+    cdef real sums[4]
+    cdef Py_ssize_t i = 0
+    cdef int j
+    for j in range(4):
+        sums[j] = 0
+    while i + 4 <= length:
+        prefetch(values + i + SPARSE_AHEAD)
+        prefetch(columns + i + SPARSE_AHEAD)
+        for j in range(4):
+            sums[j] += values[i + j] * weights[columns[i + j]]
+        i += 4
+    for i in range(i, length):
+        sums[0] += values[i] * weights[columns[i]]
+    return (sums[0] + sums[1]) + (sums[2] + sums[3])
+
+
 cdef void sparse_scores(
     SparseTile tile, Py_ssize_t count, Panel weights, Py_ssize_t outputs, Panel scores
 ) noexcept nogil:
     cdef Py_ssize_t r, i, k, v, stop
-    cdef real even, odd
     cdef real lanes[16]
     cdef vec sums
     for r in range(count):
         i, stop = tile.starts[r], tile.starts[r + 1]
         if outputs == 1:
-            even = odd = 0
-            while i + 1 < stop:
-                even += tile.values[i] * weights.data[tile.columns[i]]
-                odd += tile.values[i + 1] * weights.data[tile.columns[i + 1]]
-                i += 2
-            if i < stop:
-                even += tile.values[i] * weights.data[tile.columns[i]]
-            scores.data[r] += even + odd
+            scores.data[r] += sparse_dot(tile.values + i, tile.columns + i, stop - i, weights.data)
             continue
         for v in range(ceil_div(outputs, LANES)):
             sums = vset(0)

@@ -4,6 +4,10 @@
 # Vectors overrun a tile's edge into neighbouring cells of X. That is harmless, since what they meet
 # there is multiplied by zero or never read back; a NaN there makes X invalid anyway.
 
+cdef enum:
+    GATHER_SPAN = 144  # columns of scattered rows at a time
+
+
 cdef inline Py_ssize_t packed_stride(Py_ssize_t length) noexcept nogil:
     """Padded, and kept off multiples of 512 bytes, at which lines would crowd a few sets of the cache."""
     length = padded(length)
@@ -48,9 +52,63 @@ cdef outlined pack_tile(
             first = cells.data + row_at(rows, start + i) * cells.row_stride
             copy_run(first, is_double, cells.columns, rows.shift, 1, out.data + i * out.stride)
     elif by_column:
-        copy_cells(rows, start, count, is_double, Panel(out.data, 1, out.stride), ahead)
+        i = transpose_rows(rows, start, count, out, ahead)
+        copy_cells(rows, start + i, count - i, is_double, Panel(out.data + i, 1, out.stride), ahead)
     else:
         copy_cells(rows, start, count, is_double, out, ahead)
+
+
+cdef inline Py_ssize_t transpose_rows(
+    const Selection* rows, Py_ssize_t start, Py_ssize_t count, Panel out, Lookahead* ahead
+) noexcept nogil:
+    """Pack by column as many rows as can go a vector at a time, and return how many that is."""
+    cdef Matrix cells = rows.table.cells
+    cdef Py_ssize_t v, size = item_size(&cells), stride = cells.row_stride // size
+    cdef const char* first
+    if cells.column_stride != size:
+        return 0
+    if rows.order != NULL:
+        return gather_columns(rows, start, count, out, ahead)
+    if cells.columns < 4:  # reading four must not run off the end of X
+        count = max(min(count, cells.rows - start - 3), 0) if stride == cells.columns else 0
+    for v in range(count // LANES):
+        fetch_some(ahead)
+        first = cells.data + (start + v * LANES) * cells.row_stride
+        if size == sizeof(real):
+            transpose_vector(first, True, stride, cells.columns, rows.shift, out)
+        else:
+            transpose_vector(first, False, stride, cells.columns, rows.shift, out)
+        out.data += LANES
+    return count // LANES * LANES
+
+
+cdef outlined gather_span(
+    const Selection* rows, Py_ssize_t start, Py_ssize_t column, Py_ssize_t columns, Panel out
+) noexcept nogil:
+    """Some columns of a vector of scattered rows, brought side by side and then transposed."""
+    cdef const Matrix* cells = &rows.table.cells
+    cdef real gathered[16 * GATHER_SPAN]
+    cdef const char* run
+    cdef Py_ssize_t r
+    for r in range(LANES):
+        run = cells.data + rows.order[start + r] * cells.row_stride + column * item_size(cells)
+        copy_run(run, cells.is_double, columns, rows.shift + column, 1, gathered + r * GATHER_SPAN)
+    transpose_vector(<const char*>gathered, True, GATHER_SPAN, columns, NULL, out)
+
+
+cdef inline Py_ssize_t gather_columns(
+    const Selection* rows, Py_ssize_t start, Py_ssize_t count, Panel out, Lookahead* ahead
+) noexcept nogil:
+    cdef Py_ssize_t v, span, c, columns = rows.table.cells.columns
+    for v in range(count // LANES):
+        for span in range(ceil_div(columns, GATHER_SPAN)):
+            fetch_some(ahead)
+            c = span * GATHER_SPAN
+            gather_span(
+                rows, start + v * LANES, c, min(GATHER_SPAN, columns - c),
+                Panel(out.data + c * out.stride + v * LANES, out.stride, 1),
+            )
+    return count // LANES * LANES
 
 
 cdef inline unrolled copy_run(

@@ -8,6 +8,7 @@
 #define GDCORE_VECTOR_H
 
 #include <math.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #if GD_DOUBLE
@@ -25,12 +26,12 @@ typedef int32_t gd_bits;
 #if defined(__GNUC__)
 #define gd_unrolled __attribute__((always_inline)) void
 #define gd_outlined __attribute__((noinline)) void
-#define prefetch(p) __builtin_prefetch((p), 0, 2)
+#define prefetch(p) __builtin_prefetch((p), 0, 3)
 #else
 #define gd_unrolled void
 #define gd_outlined void
 #if defined(GD_AVX512) || defined(GD_AVX2)
-#define prefetch(p) _mm_prefetch((const char *)(p), _MM_HINT_T1)
+#define prefetch(p) _mm_prefetch((const char *)(p), _MM_HINT_T0)
 #else
 #define prefetch(p) ((void)(p))
 #endif
@@ -100,6 +101,47 @@ static inline void vsum4(vec a, vec b, vec c, vec d, gd_real *out) {
 #endif
 }
 
+/* out[j] = the numbers p[j], p[stride + j], p[2 * stride + j] ... for j = 0 to 3: four columns of LANES rows.
+ * Each 16 bytes of a vector is loaded from its own row, so the shuffles stay within those 16 bytes. */
+#define ROW(i) _mm_loadu_ps((const float *)(p + (i) * stride))
+#define TWO_ROWS(i, step) _mm256_insertf128_ps(_mm256_castps128_ps256(ROW(i)), ROW(i + step), 1)
+#define FOUR_ROWS(i, step) _mm512_insertf32x4(_mm512_insertf32x4(_mm512_insertf32x4( \
+    _mm512_castps128_ps512(ROW(i)), ROW(i + step), 1), ROW(i + 2 * step), 2), ROW(i + 3 * step), 3)
+#define ONE_ROW(i, step) ROW(i)
+#define FLOAT_COLUMNS(type, op, rows, finish) { \
+    type a = rows(0, 4), b = rows(1, 4), c = rows(2, 4), d = rows(3, 4); \
+    type ab = op##unpacklo_ps(a, b), cd = op##unpacklo_ps(c, d); \
+    out[0] = finish(op##shuffle_ps(ab, cd, 0x44)), out[1] = finish(op##shuffle_ps(ab, cd, 0xEE)); \
+    ab = op##unpackhi_ps(a, b), cd = op##unpackhi_ps(c, d); \
+    out[2] = finish(op##shuffle_ps(ab, cd, 0x44)), out[3] = finish(op##shuffle_ps(ab, cd, 0xEE)); }
+
+static inline void vload_float_columns(const float *p, ptrdiff_t stride, vec *out)
+#if defined(GD_AVX512) && !GD_DOUBLE
+    FLOAT_COLUMNS(__m512, _mm512_, FOUR_ROWS, )
+#elif defined(GD_AVX512)
+    FLOAT_COLUMNS(__m256, _mm256_, TWO_ROWS, _mm512_cvtps_pd)
+#elif !GD_DOUBLE
+    FLOAT_COLUMNS(__m256, _mm256_, TWO_ROWS, )
+#else
+    FLOAT_COLUMNS(__m128, _mm_, ONE_ROW, _mm256_cvtps_pd)
+#endif
+
+#if GD_DOUBLE
+#if defined(GD_AVX512)
+#define PAIRS(i) _mm512_castps_pd(FOUR_ROWS(i, 2))
+#else
+#define PAIRS(i) _mm256_castps_pd(TWO_ROWS(i, 2))
+#endif
+static inline void vload_columns(const double *p, ptrdiff_t stride, vec *out) {
+    vec even = PAIRS(0), odd = PAIRS(1);
+    out[0] = OP(unpacklo)(even, odd), out[1] = OP(unpackhi)(even, odd);
+    p += 2, even = PAIRS(0), odd = PAIRS(1);
+    out[2] = OP(unpacklo)(even, odd), out[3] = OP(unpackhi)(even, odd);
+}
+#else
+#define vload_columns vload_float_columns
+#endif
+
 #else /* no intrinsics: C's own operators, on a vector type or on one number */
 
 #define vadd(a, b) ((a) + (b))
@@ -148,6 +190,12 @@ static inline vec vif_less(vec a, vec b, vec x, vec y) { return a < b ? x : y; }
 static inline vec vset(gd_real x) { return EACH_LANE(SAME); }
 static inline vec vload_float(const float *p) { return EACH_LANE(NTH); }
 static inline vec vload_first(const gd_real *p, int n) { return EACH_LANE(NTH_OR_ZERO); }
+#define NTH_ROW(i) p[i * stride]
+#define COLUMNS { \
+    out[0] = EACH_LANE(NTH_ROW), p++, out[1] = EACH_LANE(NTH_ROW), p++; \
+    out[2] = EACH_LANE(NTH_ROW), p++, out[3] = EACH_LANE(NTH_ROW); }
+static inline void vload_columns(const gd_real *p, ptrdiff_t stride, vec *out) COLUMNS
+static inline void vload_float_columns(const float *p, ptrdiff_t stride, vec *out) COLUMNS
 static inline vec vmax(vec a, vec b) { return vif_less(b, a, a, b); }
 static inline vec vmin(vec a, vec b) { return vif_less(a, b, a, b); }
 static inline void vsum4(vec a, vec b, vec c, vec d, gd_real *out) {

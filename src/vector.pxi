@@ -5,13 +5,16 @@ cdef extern from "vector.h" nogil:
         pass
     ctypedef void unrolled "gd_unrolled"  # return type of a function that is always inlined
     ctypedef void outlined "gd_outlined"  # ... and of one that never is
-    const Py_ssize_t LANES
-    const int REGISTERS
+    enum:
+        LANES
+        REGISTERS
 
     vec vset(real x)
     vec vload(const real* p)
     vec vload_first(const real* p, int n)  # n < LANES; the other lanes are 0
     vec vload_float(const float* p)
+    void vload_columns(const real* p, Py_ssize_t stride, vec* out)  # four columns of LANES rows
+    void vload_float_columns(const float* p, Py_ssize_t stride, vec* out)
     void vstore(real* p, vec v)
     vec vadd(vec a, vec b)
     vec vsub(vec a, vec b)

@@ -237,7 +237,7 @@ class Model(Options):
         parameters, problem = training.for_every_class(run.state.result()), training.problem
         coef, intercept = _split(parameters, training.targets.flat)
         # Large terms that cancel, as when columns sit far from 0, need float64 whatever X is.
-        terms = np.abs(parameters[:, :-1]) @ np.abs(run.state.centre) + np.abs(parameters[:, -1])
+        terms = np.abs(parameters[:, :-1] * run.state.centre).sum(axis=1) + np.abs(parameters[:, -1])
         unit = np.sqrt(problem.null_model[1]) if problem.loss == SQUARED else 1.0
         precise = not problem.extent.single or bool(terms.max() > SINGLE_SCORE * unit)
         labels = {} if training.targets.labels is None else {"classes_": training.targets.labels}

@@ -54,6 +54,7 @@ class GradientDescent:
         self.verdict: str | None = None
         self.minimum = Minimum(problem, steps.tol)
         self.batch_size = steps.batch_size and min(steps.batch_size, problem.extent.rows)
+        self.is_noisy = bool(self.batch_size and self.batch_size < problem.extent.rows)
         memory = start.memory
         self._memory: dict[str, Any] = {name: memory.get(name, 0) for name in ("epoch", "position")}
         self._last_loss = memory.get("loss", np.inf)
@@ -104,10 +105,6 @@ class GradientDescent:
         if self.is_noisy:  # noise keeps the loss above its minimum, in proportion to the rate
             return objective, scale, ReduceOnPlateau(rate * (1 - steps.momentum), 0.5, patience=PATIENCE[0])
         return objective, scale, rate
-
-    @property
-    def is_noisy(self) -> bool:
-        return bool(self.batch_size and self.batch_size < self.objective.problem.extent.rows)
 
     def advance(self, iterations: int, steps: int) -> np.ndarray:
         state, tol = self.state, self.steps.tol
