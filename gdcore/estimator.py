@@ -13,12 +13,14 @@ from gdcore.inputs.columns import Columns
 class TableEstimator(BaseEstimator):
     _learnt_columns: Columns
 
+    def _check_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+
     @property
     def _columns(self) -> Columns:
-        try:
-            return self._learnt_columns
-        except AttributeError:
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.") from None
+        self._check_fitted()
+        return self._learnt_columns
 
     @property
     def n_features_in_(self) -> int:

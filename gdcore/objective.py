@@ -18,12 +18,11 @@ import numpy as np
 
 from gdcore._native import GRADIENT, SIGMOID, SOFTMAX, SQUARED
 from gdcore.sources.block import Block, Hypothesis
-from gdcore.sources.moments import Moments
+from gdcore.sources.moments import TINY_DEVIATION, Moments
 from gdcore.sources.source import MemorySource, Source
 
 SHIFT_RATIO = 2.0  # a mean of this many deviations is worth subtracting from each cell
 FLOAT32_SIZES = (1e-12, 1e12)  # columns whose squares, and sums of them, are safe in float32
-TINY_VARIANCE = 1e-300  # a column with less counts as constant
 EPSILON = float(np.finfo(np.float64).eps)
 SINGLE_EPSILON = float(np.finfo(np.float32).eps)
 CALL_SECONDS = 2e-5  # the Python around a kernel
@@ -114,6 +113,7 @@ class Objective:
         self.hypothesis = Hypothesis(problem.loss, problem.outputs, double=not problem.extent.single)
         self.blocks = problem.blocks
         self.centre = np.zeros(problem.columns)
+        self.sizes = np.zeros(problem.columns)  # each column's root mean square, if it has been measured
         self.free = np.ones(problem.columns + 1, bool)  # the parameters of a row that may move
         self.free[-1] = problem.fit_intercept
 
@@ -160,14 +160,15 @@ class CentredObjective(Objective):
             if far.any():
                 shift = np.where(far, mean.astype(np.float32) if problem.extent.single else mean, shift)
         self.spread = variance + (mean - self.centre) ** 2  # each column's mean square about the centre
-        self.free[:-1] = self.spread > TINY_VARIANCE
+        self.free[:-1] = moments.varies if problem.fit_intercept else self.spread > TINY_DEVIATION**2
+        self.sizes = np.hypot(mean, np.sqrt(variance))
         self.shift, self.offset = shift, self.centre - shift
         double = self.hypothesis.double
         if not double:
-            sizes = np.sqrt(self.spread[self.free[:-1]])
+            spreads = np.sqrt(self.spread[self.free[:-1]])
             if problem.loss == SQUARED and problem.null_model[1]:
-                sizes = np.append(sizes, np.sqrt(problem.null_model[1]))
-            double = bool(((sizes < FLOAT32_SIZES[0]) | (sizes > FLOAT32_SIZES[1])).any())
+                spreads = np.append(spreads, np.sqrt(problem.null_model[1]))
+            double = bool(((spreads < FLOAT32_SIZES[0]) | (spreads > FLOAT32_SIZES[1])).any())
         self.hypothesis = Hypothesis(
             problem.loss, problem.outputs, double, shift if shift.any() else None, self.offset
         )

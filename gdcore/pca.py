@@ -72,7 +72,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer):
             count = min(int(np.searchsorted(np.cumsum(shares), count, side="right")) + 1, most)
         components = components[:count]
         signs = np.sign(components[np.arange(count), np.abs(components).argmax(axis=1)])
-        vars(self).update(
+        self.__dict__.update(
             mean_=mean, components_=components * signs[:, None], n_components_=int(count), n_samples_=rows,
             explained_variance_=variances[:count], explained_variance_ratio_=shares[:count],
             singular_values_=np.sqrt(variances[:count] * (rows - 1)),
@@ -100,7 +100,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer):
         rounding = self._columns.count * EPSILON * self.explained_variance_[0]
         if not self.whiten:
             return np.ones(self.n_components_)
-        return np.sqrt(self.explained_variance_) * (self.explained_variance_ > rounding)  # type: ignore[no-any-return]
+        return np.sqrt(self.explained_variance_) * (self.explained_variance_ > rounding)
 
     def _project(self, X: Any, columns: Columns, weights: np.ndarray, intercepts: np.ndarray) -> Any:
         hypothesis, threads = Hypothesis(SQUARED, len(weights), double=True), threads_for(X, self.n_threads)

@@ -49,7 +49,7 @@ class Scaler(OneToOneFeatureMixin, Transformer):
 
     @property
     def _fitted_moments(self) -> Moments:
-        self._columns  # noqa: B018  (which raises if there has been no fit)
+        self._check_fitted()
         return self._moments
 
     def _measure(self, X: Any, weights: Any, resumes: bool) -> Self:
@@ -62,7 +62,7 @@ class Scaler(OneToOneFeatureMixin, Transformer):
             moments = self._moments.merge(moments)
         if not moments.weight:
             raise ValueError("The rows' weights must not all be zero.")
-        vars(self).update(_moments=moments, _learnt_columns=columns)
+        self.__dict__.update(_moments=moments, _learnt_columns=columns)
         return self
 
     def _rescale(self, X: Any, inverse: bool) -> Any:
@@ -141,7 +141,7 @@ class StandardScaler(Scaler):
 
     @property
     def scale_(self) -> np.ndarray | None:
-        return None if self.var_ is None else _or_one(np.sqrt(self.var_))
+        return None if self.var_ is None else np.where(self._moments.varies, np.sqrt(self.var_), 1.0)
 
     def _terms(self) -> Terms:
         return self.mean_ if self.with_mean else 0.0, self.scale_ if self.with_std else 1.0, 1.0, 0.0
@@ -182,7 +182,7 @@ class MinMaxScaler(Scaler):
 
     @property
     def data_range_(self) -> np.ndarray:
-        return self.data_max_ - self.data_min_  # type: ignore[no-any-return]
+        return self.data_max_ - self.data_min_
 
     @property
     def scale_(self) -> np.ndarray:

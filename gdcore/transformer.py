@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-import numpy as np
 from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 
 from gdcore.estimator import TableEstimator
 from gdcore.inputs.columns import Columns
 from gdcore.inputs.encoder import Encoder
+from gdcore.inputs.faults import counting_from_here
 from gdcore.inputs.parts import is_dask, open_parts, threads_for
 from gdcore.inputs.survey import plain_columns
 from gdcore.inputs.tables import Table, as_table
@@ -30,14 +31,17 @@ class Transformer(TransformerMixin, TableEstimator):
 
     def _for_rows(self, X: Any, function: Callable[[Table, int], Any], width: int) -> Any:
         """``function(table, position of its first row)``, lazily for a Stream or a Dask collection."""
-        if isinstance(X, Stream):
-            return X.map_features(lambda part: function(as_table(part), 0))
-        if is_dask(X):
-            from gdcore.inputs.partitions import map_lazily
 
-            dtype = np.float32 if getattr(X, "dtype", None) == np.float32 else np.float64
-            return map_lazily(lambda part, start: function(as_table(part), start), X, (width,), dtype)
-        return function(as_table(X), 0)
+        def compute(part: Any, start: int) -> Any:
+            return function(as_table(part), start)
+
+        if isinstance(X, Stream):
+            return X.map_features(partial(counting_from_here, compute))
+        if is_dask(X):
+            from gdcore.inputs.partitions import float_type, map_lazily
+
+            return map_lazily(compute, X, (width,), float_type(X))
+        return compute(X, 0)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -1,11 +1,12 @@
 """What happened in a run, and what to change.
 
-report     Diagnosis and DivergenceError, which users see
-verdicts   which status a run gets
-advice     the cause in the user's terms: rates, and columns by name
+report        Diagnosis and DivergenceError, which users see
+verdicts      the status of any run, from how it ended
+examination   the status of a run of gradient descent that did not converge
+advice        its cause in the user's terms: rates, and columns by name
+overfitting   what the validation loss adds
 """
 
 from gdcore.diagnosis.report import Diagnosis, DivergenceError
-from gdcore.diagnosis.verdicts import diagnose
 
-__all__ = ["Diagnosis", "DivergenceError", "diagnose"]
+__all__ = ["Diagnosis", "DivergenceError"]

@@ -14,6 +14,7 @@ from gdcore.solvers.rates import safe_rate
 ODD_SIZE = 30  # times the others: such a column alone costs about a thousand steps
 HOPELESS_SIZES = 100  # the largest over the smallest: no single rate suits both within 10,000 steps
 FAR_TOO_SMALL = 5  # times under the suggested rate
+NOISE_MARGIN = 4  # under a safe rate for mini-batches, at which they hover close to the minimum
 DEFAULT_SOLVER = "leave solver, learning_rate, batch_size and momentum unset, for the default solver"
 
 
@@ -33,7 +34,7 @@ class Advice:
         stable, safe = safe_rate(objective, scale, solver.batch_size, centred=False)
         momentum = solver.steps.momentum
         self.stable = stable * (1 + momentum)
-        self.suggested = float(f"{safe * (1 - momentum if self._noisy else 1):.2g}")
+        self.suggested = float(f"{safe * ((1 - momentum) / NOISE_MARGIN if self._noisy else 1):.2g}")
 
     def too_large(self, status: str, opening: str) -> Diagnosis:
         if self._steps.automatic:
@@ -42,6 +43,8 @@ class Advice:
             cause = f"is above the largest stable rate, about {rounded(self.stable)}"
         else:
             cause = f"is too large for batches of {self._steps.batch_size:,}"
+        if self._noisy:
+            self.suggested = min(self.suggested, float(f"{self._rate / NOISE_MARGIN:.2g}"))
         blame, hopeless = self._blame()
         remedy = f"Try learning_rate={self.suggested:g}, or leave it unset."
         if hopeless:
@@ -81,10 +84,10 @@ class Advice:
     def _blame(self) -> tuple[str, bool]:
         """The columns whose scale is at fault, if any, and whether that rules out every rate."""
         objective = self._objective
-        used = np.flatnonzero(objective.free[:-1] | (objective.centre != 0))
+        used = np.flatnonzero(objective.sizes)
         if not len(used):
             return "", False
-        sizes = np.sqrt(objective.spread + objective.centre**2)[used]
+        sizes = objective.sizes[used]
         spreads = np.where(objective.free[used], np.sqrt(objective.spread[used]), np.inf)
         if objective.problem.extent.sparse:  # a rare word is small, and does no harm
             moments = objective.problem.moments

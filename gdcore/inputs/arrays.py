@@ -21,7 +21,7 @@ def as_matrix(X: Any, name: str = "X") -> Matrix:
     if sparse.issparse(X):
         return _as_csr(X)
     if isinstance(X, np.ma.MaskedArray):
-        X = X.astype(X.dtype if X.dtype in FLOATS else np.float64).filled(np.nan)
+        X = np.ma.filled(X.astype(X.dtype if X.dtype in FLOATS else np.float64), np.nan)
     X = check_array(X, dtype=list(FLOATS), ensure_all_finite=False, input_name=name)
     return np.require(X, X.dtype.newbyteorder("="), ["ALIGNED", "ENSUREARRAY"])
 
@@ -40,11 +40,9 @@ def _as_csr(X: Any) -> Matrix:
             X = sparse.coo_array((X.data, X.coords), X.shape)
         X = X.tocsr()
         index_type = np.result_type(X.indices, X.indptr, np.int32)
-        arrays = (
-            np.require(X.data, X.dtype if X.dtype in FLOATS else np.float64, "CA"),
-            np.require(X.indices, index_type, "CA"),
-            np.require(X.indptr, index_type, "CA"),
-        )
+        value_type = X.dtype if X.dtype in FLOATS else np.dtype(np.float64)
+        pairs = (X.data, value_type), (X.indices, index_type), (X.indptr, index_type)
+        arrays = tuple(np.require(array, dtype, ["C", "A"]) for array, dtype in pairs)
         X = sparse.csr_array(arrays, X.shape)
     except ValueError as error:
         raise ValueError(f"The sparse matrix is malformed: {error}.") from error
@@ -66,4 +64,4 @@ def as_weights(sample_weight: Any, rows: int, start: int = 0) -> np.ndarray:
         raise ValueError(
             f"sample_weight is {weights[row]} in row {start + row:,}. Weights must be finite and not negative."
         )
-    return np.require(weights, requirements="CA")
+    return np.require(weights, requirements=["C", "A"])

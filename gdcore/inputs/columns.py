@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -19,6 +18,7 @@ from gdcore.inputs.numbering import number
 from gdcore.inputs.tables import Table, column_of, float_type, is_frame, names_of, numbers_of
 from gdcore.sources.block import Matrix
 
+MOST_COPIED_BYTES = 1 << 32  # a larger array may be a memory map that does not fit in memory
 DENSE_GROWTH = 4  # one-hot columns stay dense while they make the table at most this many times wider
 
 
@@ -82,28 +82,35 @@ class Columns:
         return table
 
     def encode(self, table: Table, start: int = 0, order: Literal["C", "F"] = "F") -> Matrix:
-        """A matched table as numbers. An array is passed as it is, if it can be; a frame is copied once."""
+        """A matched table as numbers. A frame is copied once, in `order`; an array only if it must be."""
         if sparse.issparse(table):
             return self._encode_sparse(table)
         if not self.levels and self.fills is None:
             if not is_frame(table):
-                return table
-            if order == "F" and {dtype.is_float() for dtype in table.schema.values()} == {True}:
-                matrix = table.to_numpy()
+                scattered = order == "C" and table.strides[1] != table.itemsize
+                return (
+                    np.ascontiguousarray(table) if scattered and table.nbytes < MOST_COPIED_BYTES else table
+                )
+            if all(dtype.is_float() for dtype in table.schema.values()):
+                by_row = order == "C" and table.implementation.is_polars()
+                matrix = (
+                    table.to_native().to_numpy(order="c") if by_row else table.to_numpy()
+                )  # often no copy
                 if matrix.dtype in (np.float32, np.float64):
-                    return matrix
-        rows = table.shape[0]
+                    return self.encode(matrix, start, order)
+        rows, cells = table.shape[0], (self._cells(table, position, start) for position in range(self.count))
         if self.width > DENSE_GROWTH * self.count:
             values, slots = np.empty((rows, self.count)), np.empty((rows, self.count), np.int32)
-            for position in range(self.count):
-                values[:, position], slots[:, position] = self._cells(table, position, start)
-            starts = np.arange(0, values.size + 1, self.count, np.int32 if values.size < 2**31 else np.int64)
+            for position, (value, slot) in enumerate(cells):
+                values[:, position], slots[:, position] = value, slot
+            starts = np.arange(
+                0, values.size + 1, self.count, dtype=np.int32 if values.size < 2**31 else np.int64
+            )
             return sparse.csr_array((values.ravel(), slots.ravel(), starts), (rows, self.width))
         numeric = [position for position in range(self.count) if position not in self.levels]
         matrix = np.zeros((rows, self.width), float_type(table, numeric), order)
-        for position in range(self.count):
-            values, slots = self._cells(table, position, start)
-            matrix[np.arange(rows) if position in self.levels else slice(None), slots] = values
+        for values, slots in cells:
+            matrix[np.arange(rows) if np.ndim(slots) else slice(None), slots] = values
         return matrix
 
     def _cells(self, table: Table, position: int, start: int) -> tuple[Any, Any]:
@@ -118,14 +125,14 @@ class Columns:
         numbered = number(column)
         found = [level_of(value) for value in numbered.values]
         numbers = np.array([self._level_numbers[position].get(level, -1) for level in found], np.int32)
-        if unseen := list(Counter(level for level, n in zip(found, numbers, strict=True) if n < 0)):
+        if unseen := list(dict.fromkeys(level for level, n in zip(found, numbers, strict=True) if n < 0)):
             warnings.warn(
                 f"{self.title(position)} has levels that were not seen in training: {listed(unseen)}. "
                 "They count as none of the known levels.",
                 stacklevel=2,
             )
-        values = numbered.look_up((numbers >= 0).astype(np.float64)) if unseen else 1.0
-        return values, numbered.look_up(np.maximum(numbers, 0) + np.int32(first))
+        ones = numbered.look_up((numbers >= 0).astype(np.float64)) if unseen else 1.0
+        return ones, numbered.look_up(np.maximum(numbers, 0) + np.int32(first))
 
     def numbers(self, table: Table, position: int, start: int) -> np.ndarray:
         advice = (

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from gdcore._native import scans
@@ -16,7 +19,7 @@ MODEL_REMEDIES = (
 PLAIN_REMEDIES = "Fill them, drop their rows (read_table takes drop_missing=True), or drop the column."
 
 
-def checked_moments(blocks: Source[Block], columns: Columns, remedies: str) -> Moments:
+def checked_moments(blocks: Source[Block], columns: Columns, remedies: str, name: str = "X") -> Moments:
     """The moments of the columns, or a ValueError for the first column that has none."""
     moments = blocks.reduce(Moments.of, Moments.merge)
     if moments.finite:
@@ -30,7 +33,7 @@ def checked_moments(blocks: Source[Block], columns: Columns, remedies: str) -> M
         return nans, block.start + first_nan, infinities, block.start + first_infinity
 
     found = np.array(blocks.collect(gaps))
-    title = f"Column {columns.encoded_label(slot)} of X"
+    title = f"Column {columns.encoded_label(slot)} of {name}"
     others = ""
     if len(faulty) > 1:
         others = (
@@ -49,3 +52,12 @@ def checked_moments(blocks: Source[Block], columns: Columns, remedies: str) -> M
     raise ValueError(
         f"{title} has values too large to square; the limit is about 1e150. Scale it down.{others}"
     )
+
+
+def counting_from_here(function: Callable[[Any, int], np.ndarray], part: Any) -> np.ndarray:
+    """``function(part, 0)``, for a part of a lazy table whose place in it is not known."""
+    try:
+        return function(part, 0)
+    except ValueError as error:
+        error.add_note(f"Rows are counted within one part of the table, of {part.shape[0]:,} rows.")
+        raise

@@ -11,6 +11,7 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 
+from gdcore.inputs.faults import counting_from_here
 from gdcore.sources.dask import DaskSource, task
 
 
@@ -80,18 +81,24 @@ def aligned_partitions(X: Any, y: Any, weights: Any) -> DaskSource[tuple[Any, An
     return DaskSource([task(_as_tuple)(part, y, weights, span[0]) for (part, span), y, weights in pieces])
 
 
+def float_type(X: Any) -> type[np.floating[Any]]:
+    return np.float32 if getattr(X, "dtype", None) == np.float32 else np.float64
+
+
 def map_lazily(
     function: Callable[[Any, int], np.ndarray], X: Any, tail: tuple[int, ...], dtype: Any
 ) -> da.Array:
-    """A Dask array of ``function(partition, position of its first row)``, whose rows have the shape `tail`."""
+    """A Dask array of ``function(partition, its first row's position)``, whose rows have the shape `tail`."""
 
-    def apply(partition: Any, start: int) -> np.ndarray:
+    def apply(partition: Any, start: float) -> np.ndarray:
         if not partition.shape[0]:
             return np.empty((0, *tail), dtype)
-        return function(partition, start).astype(dtype, copy=False)
+        result = (
+            counting_from_here(function, partition) if np.isnan(start) else function(partition, int(start))
+        )
+        return result.astype(dtype, copy=False)
 
     partitions, lengths = _partitions(X)
-    starts = np.nan_to_num(np.cumsum([0, *lengths[:-1]])).astype(int).tolist()
-    pieces = zip(map(task(apply), partitions, starts), lengths, strict=True)
+    pieces = zip(map(task(apply), partitions, accumulate(lengths, initial=0)), lengths, strict=True)
     arrays = [da.from_delayed(piece, (length, *tail), dtype) for piece, length in pieces]
-    return da.concatenate(arrays, allow_unknown_chunksizes=True)  # type: ignore[no-any-return]
+    return da.concatenate(arrays, allow_unknown_chunksizes=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections import Counter
 from dataclasses import replace
 from typing import Any
@@ -80,9 +81,9 @@ def _means(parts: Source[Part], columns: Columns) -> np.ndarray:
                 )[4:]
         return totals
 
-    totals, weights = parts.reduce(sums, np.add)
+    totals, weights = parts.reduce(sums, operator.add)
     if not (weights > 0).all():
         raise ValueError(
             f"{columns.title(int(np.argmin(weights > 0)))} has no values, so it has no mean. Drop it."
         )
-    return totals / weights  # type: ignore[no-any-return]
+    return totals / weights

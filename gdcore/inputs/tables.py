@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 import narwhals as nw
@@ -53,7 +54,7 @@ def names_of(table: Table) -> tuple[str, ...] | None:
 
 
 def column_of(table: Table, position: int) -> np.ndarray | nw.Series[Any]:
-    return table.get_column(table.columns[position]) if is_frame(table) else table[:, position]  # type: ignore[no-any-return]
+    return table.get_column(table.columns[position]) if is_frame(table) else table[:, position]
 
 
 def text_positions(table: Table) -> list[int]:
@@ -87,10 +88,15 @@ def numbers_of(column: np.ndarray | nw.Series[Any], title: str, start: int, advi
         if (dtype.is_numeric() and not dtype.is_float()) or dtype == nw.Boolean:
             column = column.cast(nw.Float64)
         column = column.to_numpy()
+    if column.dtype.kind in "mM":
+        raise ValueError(f"{title} holds dates or times. Convert them to numbers.")
     if column.dtype.kind == "c":
         raise ValueError(f"Complex data not supported, but {title} holds some.")
     if column.ndim == 1 and column.dtype.kind in "fiub":
         return column if column.dtype in (np.float32, np.float64) else column.astype(np.float64)
+    if column.ndim == 1:
+        with suppress(TypeError, ValueError):
+            return column.astype(np.float64)
     numbers = np.empty(len(column))
     for row, value in enumerate(column):
         try:

@@ -14,7 +14,8 @@ from sklearn.exceptions import DataConversionWarning
 from gdcore._native import CLASS_NUMBERS, LOG_PROBABILITIES, PROBABILITIES, SCORES, SIGMOID, SOFTMAX
 from gdcore.inputs.classes import Classes, class_numbers, listed
 from gdcore.inputs.parts import Part
-from gdcore.inputs.tables import as_table, in_precision_of
+from gdcore.inputs.tables import Table, in_precision_of
+from gdcore.linear_map import LinearMap
 from gdcore.models.model import Model
 from gdcore.models.options import PARAMETERS
 from gdcore.models.training import Targets
@@ -29,7 +30,6 @@ CLASSIFIER_PARAMETERS = f"""{PARAMETERS}
 class Classifier(ClassifierMixin, Model):
     class_weight: Mapping[Any, float] | Literal["balanced"] | None = None
 
-    _estimator_kind = "classifier"
     _sigmoid_for_two = True
 
     def partial_fit(self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -41,7 +41,8 @@ class Classifier(ClassifierMixin, Model):
 
     def predict(self, X: Any) -> Any:
         """The likeliest class of each row."""
-        labels = self.classes_ if self._columns else None
+        self._check_fitted()
+        labels = self.classes_
         return self._for_rows(X, CLASS_NUMBERS, lambda numbers, _: labels[numbers[:, 0].astype(np.intp)])
 
     def predict_proba(self, X: Any) -> Any:
@@ -138,8 +139,8 @@ class Classifier(ClassifierMixin, Model):
     def _loss_of(self, outputs: int) -> int:
         return SIGMOID if outputs == 1 else SOFTMAX
 
-    def _prediction_columns(self, X: Any, start: int) -> dict[str, np.ndarray]:
-        probabilities = self._map(X).apply(as_table(X), start, PROBABILITIES)
+    def _prediction_columns(self, linear_map: LinearMap, table: Table, start: int) -> dict[str, np.ndarray]:
+        probabilities = linear_map.apply(table, start, PROBABILITIES)
         columns = {f"probability_{label}": p for label, p in zip(self.classes_, probabilities.T, strict=True)}
         return {"prediction": self.classes_[probabilities.argmax(axis=1)]} | columns
 

@@ -9,7 +9,7 @@ from numbers import Integral, Real
 from typing import Any, Literal
 
 import numpy as np
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags, check_random_state
 
 from gdcore.estimator import TableEstimator
 from gdcore.schedules import ReduceOnPlateau
@@ -150,3 +150,8 @@ class Options(TableEstimator):
         ):
             return 0  # nothing is random, so NumPy's global generator is left alone
         return int(check_random_state(self.random_state).randint(2**31))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing == "mean"
+        return tags

@@ -11,8 +11,9 @@ from sklearn.utils import Tags
 
 from gdcore._native import SCORES, SQUARED
 from gdcore.inputs.parts import Part
-from gdcore.inputs.tables import as_table
+from gdcore.inputs.tables import Table
 from gdcore.inputs.targets import read_numbers
+from gdcore.linear_map import LinearMap
 from gdcore.models.model import Model
 from gdcore.models.options import PARAMETERS
 from gdcore.models.training import Targets
@@ -43,7 +44,8 @@ class LinearRegression(RegressorMixin, Model):
 
     def predict(self, X: Any) -> Any:
         """The predictions, with as many dimensions as y had."""
-        flat = self.__sklearn_is_fitted__() and np.ndim(self.coef_) == 1
+        self._check_fitted()
+        flat = np.ndim(self.coef_) == 1
         return self._for_rows(X, SCORES, lambda scores, _: scores[:, 0] if flat else scores)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -78,8 +80,8 @@ class LinearRegression(RegressorMixin, Model):
     def _loss_of(self, outputs: int) -> int:
         return SQUARED
 
-    def _prediction_columns(self, X: Any, start: int) -> dict[str, np.ndarray]:
-        scores = self._map(X).apply(as_table(X), start, SCORES)
+    def _prediction_columns(self, linear_map: LinearMap, table: Table, start: int) -> dict[str, np.ndarray]:
+        scores = linear_map.apply(table, start, SCORES)
         if scores.shape[1] == 1:
             return {"prediction": scores[:, 0]}
         return {f"prediction_{k}": column for k, column in enumerate(scores.T)}

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,9 +15,11 @@ from gdcore.inputs.parts import Part
 from gdcore.objective import Objective, Problem
 from gdcore.solvers.solver import State
 from gdcore.sources.block import Block, Hypothesis
+from gdcore.sources.moments import Moments
 from gdcore.sources.source import Source
 
 MOST_PARAMETERS = 1 << 27  # a gigabyte each for the weights, the gradient and a few more
+SINGLE_TERMS = 100.0  # of a score: in float32, larger ones would cost its fifth decimal
 ABSENT_INTERCEPT = -100.0  # of a class that has no weight: its probability is as good as 0
 
 
@@ -39,39 +42,52 @@ class Training(NamedTuple):
     problem: Problem
     encoder: Encoder
     targets: Targets
+    weight_seen: float  # with that of earlier calls to partial_fit
 
     @classmethod
     def of(
-        cls, parts: Source[Part], encoder: Encoder, targets: Targets, l2: float, fit_intercept: bool
+        cls, parts: Source[Part], encoder: Encoder, targets: Targets, seen: float, l2: float, intercept: bool
     ) -> Training:
-        width = encoder.columns.width
-        if targets.outputs * (width + 1) > MOST_PARAMETERS:
+        outputs, totals, width = targets.outputs, targets.totals, encoder.columns.width
+        if outputs * (width + 1) > MOST_PARAMETERS:
             raise ValueError(
-                f"{targets.outputs:,} outputs of {width:,} columns need more than {MOST_PARAMETERS:,} weights, "
-                "which is the limit."
+                f"{outputs:,} outputs of {width:,} columns are more than the limit of {MOST_PARAMETERS:,} "
+                "weights."
             )
-        outputs, totals = targets.outputs, targets.totals
         if encoder.trained is not None and totals is not None:
             outputs, totals = int(encoder.trained.sum()), totals[encoder.trained]
         blocks = parts.map(encoder).stored()
-        problem = Problem(
-            blocks, targets.loss, outputs, width, l2, fit_intercept,
-            lambda: checked_moments(blocks, encoder.columns, MODEL_REMEDIES), totals, targets.soft,
-        )  # fmt: skip
-        if targets.loss == SQUARED and not (
-            problem.target_moments.finite and np.abs(problem.target_moments.mean).max() < 1e150
-        ):
-            raise ValueError("y has values too large to square; the limit is about 1e150. Scale it down.")
-        return cls(problem, encoder, targets)
+        measure = partial(checked_moments, blocks, encoder.columns, MODEL_REMEDIES)
+        problem = Problem(blocks, targets.loss, outputs, width, l2, intercept, measure, totals, targets.soft)
+        with np.errstate(over="ignore"):
+            if not np.isfinite(problem.zero_loss):
+                raise ValueError("y has values too large to square; the limit is about 1e150. Scale it down.")
+        return cls(problem, encoder, targets, seen)
 
     def for_every_class(self, parameters: np.ndarray) -> np.ndarray:
-        """A class with no weight has no finite optimum, so the default solver leaves it out; this puts it back."""
+        """A class with no weight has no finite optimum, so the default solver leaves it out. Put it back."""
         if self.encoder.trained is None:
             return parameters
         every = np.zeros((self.targets.outputs, parameters.shape[1]))
         every[:, -1] = ABSENT_INTERCEPT
         every[self.encoder.trained] = parameters
         return every
+
+    def weights(self, parameters: np.ndarray) -> tuple[np.ndarray, Any]:
+        """`coef_` and `intercept_`, in scikit-learn's shapes."""
+        parameters = self.for_every_class(parameters)
+        if self.targets.flat:
+            return parameters[0, :-1].copy(), parameters[0, -1]
+        return parameters[:, :-1].copy(), parameters[:, -1].copy()
+
+    def needs_double(self, parameters: np.ndarray, column_sizes: np.ndarray) -> bool:
+        """Whether predictions on float32 rows do: large terms cancel when columns sit far from 0."""
+        problem = self.problem
+        if not problem.extent.single:
+            return True
+        terms = np.linalg.norm(parameters * np.append(column_sizes, 1), axis=1)
+        unit = np.sqrt(problem.null_model[1]) if problem.loss == SQUARED else 1.0
+        return bool(terms.max() > SINGLE_TERMS * unit)
 
 
 class Validation:
@@ -90,13 +106,15 @@ class Validation:
             return block if block.weights is None else block.take(np.flatnonzero(block.weights))
 
         blocks = parts.map(encode).stored()
-        problem = replace(training.problem, blocks=blocks, outputs=targets.outputs)
+        problem = replace(training.problem, blocks=blocks, outputs=targets.outputs, l2=0.0)
         if not problem.extent.weight:
             raise ValueError(
                 "There are no rows to validate on. Raise validation_fraction, or pass X_val and y_val."
             )
-        checked_moments(blocks, encoder.columns, f"They are among the validation rows. {MODEL_REMEDIES}")
-        self._objective = Objective(replace(problem, l2=0.0))
+        if not blocks.reduce(Moments.of, Moments.merge).finite:
+            training.problem.measure_columns()  # rows that were held out are named by their place in X
+            checked_moments(blocks, encoder.columns, MODEL_REMEDIES, "X_val")
+        self._objective = Objective(problem)
         self._objective.hypothesis = Hypothesis(targets.loss, targets.outputs, double=True)
         self._training = training
         self._last: tuple[np.ndarray | None, float] = None, np.nan

@@ -94,7 +94,7 @@ class Curvature:
 
     def build(self, point: Point) -> None:
         """Build at `point`. If float32 cannot resolve the result, the objective goes over to float64."""
-        self._build(point, may_redraw=True)
+        self._build(point, may_redraw=self._drawn_at is not None)
         assert self.preconditioner is not None
         if self.preconditioner.weakest < SINGLE_WEAKEST and not self.objective.hypothesis.double:
             self.objective.use_double()
@@ -109,10 +109,9 @@ class Curvature:
         sample, probabilities = self.sample(point), None
         if self.objective.problem.loss != SQUARED:
             probabilities = sample.probabilities(point.parameters)
-            if may_redraw and not sample.whole and self._drawn_at[0] is not point.parameters:  # type: ignore[index]
-                if sample.unevenness(sample.curvatures(probabilities).sum(axis=1)) > REDRAW_UNEVENNESS:
-                    self._sample = self._drawn_at = None
-                    return self._build(point, may_redraw=False)
+            if may_redraw and not sample.whole and sample.unevenness(probabilities) > REDRAW_UNEVENNESS:
+                self._sample = self._drawn_at = None
+                return self._build(point, may_redraw=False)
         build = Blocks if self.rung == BLOCKS else whole_hessian
         self.preconditioner = build(sample, probabilities, sample.weights * sample.boosts, True)
 

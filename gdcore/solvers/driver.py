@@ -11,7 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdcore.history import History
+from gdcore.progress import progress_bar
 from gdcore.solvers.solver import Solver, State
+
+LIMITS = ("max_iter", "max_steps")
 
 
 @dataclass(frozen=True)
@@ -29,16 +32,22 @@ class Watch:
 class Run(NamedTuple):
     state: State
     history: History
-    # The solver's verdict, or max_iter, max_steps, validation, callback or interrupt.
-    ending: str = "interrupt"
+    ending: str = "interrupt"  # or the solver's verdict, one of LIMITS, "validation" or "callback"
 
 
-def progress_bar(verbose: bool, **options: Any) -> Any:
-    if not verbose:
-        return nullcontext()
-    from tqdm.auto import tqdm
+class Best:
+    """The parameters with the lowest validation loss so far. Of equals, the latest."""
 
-    return tqdm(**options)
+    def __init__(self, start: State, validation: Callable[[State], float]) -> None:
+        self._parameters, self._iteration = start.kept, start.kept_iteration
+        self._loss = np.inf if start.kept is None else validation(State(start.kept, 0 * start.centre))
+
+    def marked(self, state: State, loss: float) -> State:
+        if loss < self._loss:
+            self._loss, self._iteration = loss, state.iteration
+        if loss == self._loss:
+            self._parameters = state.uncentred()
+        return replace(state, kept=self._parameters, kept_iteration=self._iteration)
 
 
 def drive(solver: Solver, watch: Watch) -> Run:
@@ -49,42 +58,32 @@ def drive(solver: Solver, watch: Watch) -> Run:
         start.step + (watch.max_steps or sys.maxsize),
     )
     one_by_one = watch.validation is not None or watch.callback is not None
-    kept, kept_iteration, kept_loss = None, 0, np.inf
-    if watch.patience and watch.validation and start.kept is not None:
-        kept, kept_iteration = start.kept, start.kept_iteration
-        kept_loss = watch.validation(State(kept, np.zeros_like(start.centre)))
+    best = Best(start, watch.validation) if watch.patience and watch.validation else None
     run = Run(start, History())
     try:
-        with progress_bar(watch.verbose, total=watch.max_iter, desc="fit") as bar:
+        with progress_bar(total=watch.max_iter, desc="fit") if watch.verbose else nullcontext() as bar:
             while True:
-                state = solver.state
-                records = solver.advance(
-                    1 if one_by_one else last_iteration - state.iteration, last_step - state.step
-                )
+                iterations = 1 if one_by_one else last_iteration - run.state.iteration
+                records = solver.advance(iterations, last_step - run.state.step)
                 state, table = solver.state, np.full((4, records.shape[1]), np.nan)
                 table[:3] = records
-                if watch.validation is not None and solver.verdict != "diverged":
-                    table[3] = val_loss = watch.validation(state)
-                    if watch.patience and val_loss <= kept_loss:
-                        kept_iteration = state.iteration if val_loss < kept_loss else kept_iteration
-                        kept, kept_loss = state.uncentred(), val_loss
-                if kept is not state.kept:
-                    state = replace(state, kept=kept, kept_iteration=kept_iteration)
+                if solver.verdict == "diverged":
+                    return Run(state, run.history.extended(table), "diverged")
+                if watch.validation is not None:
+                    table[3] = watch.validation(state)
+                if best is not None:
+                    state = best.marked(state, table[3, 0])
                 run = Run(state, run.history.extended(table))
                 if bar is not None:
-                    shown = {"loss": table[0, -1], "rate": table[1, -1], "val_loss": table[3, -1]}
-                    bar.set_postfix(
-                        {k: f"{v:.6g}" for k, v in shown.items() if not np.isnan(v)}, refresh=False
-                    )
-                    bar.update(table.shape[1])
-                told_to_stop = (
-                    solver.verdict != "diverged" and watch.callback and watch.callback(state, table[0, -1])
-                )
-                waited = state.iteration - kept_iteration if kept is not None else 0
+                    _show(bar, table)
+                told_to_stop = watch.callback is not None and watch.callback(state, float(table[0, -1]))
                 for ending, has_come in (
                     (solver.verdict, solver.verdict is not None),
                     ("callback", told_to_stop),
-                    ("validation", watch.patience and waited >= watch.patience),
+                    (
+                        "validation",
+                        watch.patience and state.iteration - state.kept_iteration >= watch.patience,
+                    ),
                     ("max_steps", state.step >= last_step),
                     ("max_iter", state.iteration >= last_iteration),
                 ):
@@ -94,3 +93,12 @@ def drive(solver: Solver, watch: Watch) -> Run:
         if not len(run.history):
             raise
         return run
+
+
+def _show(bar: Any, table: np.ndarray) -> None:
+    loss, rate, _, val_loss = table[:, -1]
+    figures = f"loss={loss:.6g}, rate={rate:.3g}" + (
+        "" if np.isnan(val_loss) else f", val_loss={val_loss:.6g}"
+    )
+    bar.set_postfix_str(figures, refresh=False)
+    bar.update(table.shape[1])

@@ -2,14 +2,14 @@
 
     velocity = momentum * velocity - rate * gradient;  parameters += velocity
 
-With a learning rate given, that is all. With "auto", the columns are centred and each gets its own step size.
+With a learning rate given, that is all. With "auto", columns are centred and each gets its own step size.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from contextlib import closing
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,13 +23,15 @@ from gdcore.solvers.pacing import Pace
 from gdcore.solvers.rates import automatic_scale, safe_rate
 from gdcore.solvers.solver import State
 from gdcore.sources.block import Block
-from gdcore.sources.moments import Moments
 
 RUNAWAY = 1e6  # times its start: a loss that has diverged, though it is still finite
 BURST_SECONDS = 0.03  # of steps in one call to the kernels
 CHECKS_PER_DOUBLING = 4  # of the iterations, so a run goes on at most a quarter longer than it needs
 PACKED_CELLS, PACKED_COLUMNS = 1 << 16, 32  # a table this small runs fastest from a copy stored by column
 ONLINE_CALLS = 10  # the automatic rate of partial_fit falls as 1 / sqrt(1 + calls / this)
+WARM_UP_ROWS = 20  # ... after rising over this many rows, fewer than which may misjudge a column's spread
+PLATEAU_EPOCHS = 2  # with no new low, after which the automatic rate of mini-batches is halved
+REMEMBERED = ("velocity", "loss", "first_loss", "epoch", "position", "shape", "plateau", "moments")
 
 
 @dataclass(frozen=True)
@@ -50,74 +52,76 @@ class GradientDescent:
     def __init__(
         self, problem: Problem, start: State, steps: Steps, validation: Callable[[State], float] | None
     ) -> None:
-        self.state, self.steps, self._validation = start, steps, validation
+        self.state, self.steps = start, steps
         self.verdict: str | None = None
         self.minimum = Minimum(problem, steps.tol)
-        self.batch_size = steps.batch_size and min(steps.batch_size, problem.extent.rows)
-        self.is_noisy = bool(self.batch_size and self.batch_size < problem.extent.rows)
-        memory = start.memory
-        self._memory: dict[str, Any] = {name: memory.get(name, 0) for name in ("epoch", "position")}
-        self._last_loss = memory.get("loss", np.inf)
-        if memory.get("rows") != [problem.extent.rows, self.batch_size]:
-            self._memory["position"] = 0
-        self._memory["rows"] = [problem.extent.rows, self.batch_size]
+        rows = problem.extent.rows
+        self.batch_size = steps.batch_size and min(steps.batch_size, rows)
+        self.is_noisy = bool(self.batch_size and self.batch_size < rows)
+        self._validation = None if steps.automatic else validation
+        memory: dict[str, Any] = {"epoch": 0, "loss": np.inf, "first_loss": np.nan} | start.memory
+        self._memory = memory
+        if memory.get("shape") != [rows, self.batch_size]:
+            memory.update(shape=[rows, self.batch_size], position=0)
         if steps.automatic:
             self.objective, scale, rate = self._automatic(problem)
         else:
-            self.objective = Objective(problem)
-            scale, rate = self.objective.free.astype(np.float64), steps.learning_rate
+            self.objective, rate = Objective(problem), steps.learning_rate
+            scale = self.objective.free.astype(np.float64)
         self._pace = Pace(rate, memory)
-        self._parameters = start.about(self.objective.centre)
-        if steps.automatic and steps.earlier_calls is None:
-            untrained = not (start.step or start.parameters.any())
-            self._parameters = (
-                problem.null_model[0].copy() if untrained else self._parameters * self.objective.free
-            )
-        self._parameters[:, -1] *= problem.fit_intercept
+        self._parameters = self._first_parameters(start)
         self._velocity = memory.get("velocity", np.zeros_like(self._parameters)) * (scale > 0)
-        self._kernels = _native.kernels(self.objective.hypothesis.double)
-        batches = problem.extent.rows / (self.batch_size or problem.extent.rows)  # one may hold an outlier
-        self._stepper = self._kernels.Stepper(
-            self._parameters, self._velocity, scale, problem.l2, steps.momentum,
-            RUNAWAY * batches, problem.zero_loss, memory.get("first_loss", np.nan),
-        )  # fmt: skip
-        self._block = problem.blocks.in_memory()
-        if self._block is not None and self.batch_size is None and not self._block.sparse:
-            if self._block.X.size <= PACKED_CELLS and problem.columns <= PACKED_COLUMNS:
-                self._block = replace(self._block, X=np.asfortranarray(self._block.X))
-        self._burst = int(BURST_SECONDS / (problem.pass_seconds - 0.9 * CALL_SECONDS) * batches) + 1
-        self._burst = min(self._burst, int(BURST_SECONDS / (5e-9 * self._parameters.size + 1e-7)) + 1)
+        batches = rows / (self.batch_size or rows)
+        self._stepper = _native.kernels(self.objective.hypothesis.double).Stepper(
+            self._parameters,
+            self._velocity,
+            scale,
+            problem.l2,
+            steps.momentum,
+            growth=RUNAWAY * batches,  # one batch may hold all that is odd in the rows
+            least_loss=problem.zero_loss,
+            first_loss=memory["first_loss"],
+        )
+        self._block = _packed(problem.blocks.in_memory())
+        step_seconds = (problem.pass_seconds - CALL_SECONDS) / batches + 5e-9 * self._parameters.size + 2e-7
+        self._burst = int(BURST_SECONDS / step_seconds) + 1
 
     def _automatic(self, problem: Problem) -> tuple[Objective, np.ndarray, Any]:
-        steps, moments = self.steps, problem.moments
-        if steps.earlier_calls is not None and "moments" in self.state.memory:
-            moments = Moments(*self.state.memory["moments"]).merge(moments)
-        self._memory["moments"] = list(astuple(moments))
+        """The centred objective, a factor for each column's step, and the rate."""
+        steps, memory, moments = self.steps, self._memory, problem.moments
+        if steps.earlier_calls is not None and "moments" in memory:
+            moments = memory["moments"].merge(moments)
+        memory["moments"] = moments
         objective = CentredObjective(problem, moments)
+        if not np.array_equal(objective.centre, self.state.centre):  # new rows need the whole rate again
+            memory.pop("plateau", None)
         scale = automatic_scale(objective, moments, self.batch_size)
         rate = safe_rate(objective, scale, self.batch_size, centred=True)[1]
         if steps.earlier_calls is not None:
-            return (
-                objective,
-                scale,
-                rate * (1 - steps.momentum) / np.sqrt(1 + steps.earlier_calls / ONLINE_CALLS),
-            )
+            rate *= min(moments.weight / WARM_UP_ROWS, 1) ** 2 / (1 + steps.earlier_calls / ONLINE_CALLS) ** 0.5
+            return objective, scale, rate * (1 - steps.momentum)
         if self.is_noisy:  # noise keeps the loss above its minimum, in proportion to the rate
-            return objective, scale, ReduceOnPlateau(rate * (1 - steps.momentum), 0.5, patience=PATIENCE[0])
+            return objective, scale, ReduceOnPlateau(rate * (1 - steps.momentum), 0.5, PLATEAU_EPOCHS)
         return objective, scale, rate
 
+    def _first_parameters(self, start: State) -> np.ndarray:
+        parameters = start.about(self.objective.centre)
+        if not self.steps.automatic or self.steps.earlier_calls is not None:
+            return parameters
+        if start.step or parameters.any():
+            return parameters * self.objective.free  # a constant column's weight is now in the intercept
+        return self.objective.problem.null_model[0].copy()
+
     def advance(self, iterations: int, steps: int) -> np.ndarray:
-        state, tol = self.state, self.steps.tol
+        state, tol, memory = self.state, self.steps.tol, self._memory
         stride = max((1 << state.iteration.bit_length()) // (2 * CHECKS_PER_DOUBLING), 1)
         if self.batch_size is not None:
             records, taken = self._epoch(self.batch_size, steps)
+        elif self._block is None or self._pace.watches_loss:
+            records, taken = self._whole(1)
         else:
-            count = (
-                1 if self._block is None or self._pace.watches_loss else min(iterations, steps, self._burst)
-            )
-            records, taken = self._whole(
-                count if tol is None else min(count, stride - state.iteration % stride)
-            )
+            to_check = iterations if tol is None else stride - state.iteration % stride
+            records, taken = self._whole(min(iterations, steps, self._burst, to_check))
         state = replace(
             state,
             parameters=self._parameters.copy(),
@@ -125,23 +129,26 @@ class GradientDescent:
             iteration=state.iteration + records.shape[1],
             step=state.step + taken,
         )
-        loss, before = float(records[0, -1]), records[0, -2] if records.shape[1] > 1 else self._last_loss
-        self._last_loss = loss
-        if self.verdict is None and not self._memory["position"]:
+        loss, before = float(records[0, -1]), records[0, -2] if records.shape[1] > 1 else memory["loss"]
+        if self.verdict is None and not memory["position"]:
             if self._pace.watches_loss:
-                validated = self._validation is not None and not self.steps.automatic
-                self._pace.observe(self._validation(state) if validated and self._validation else loss)
+                self._pace.observe(loss if self._validation is None else self._validation(state))
             if (
                 tol is not None
                 and state.iteration % stride == 0
-                and self._has_converged(state, loss, before, tol)
+                and self._is_within(tol, state, loss, before)
             ):
                 self.verdict = "converged"
-        memory = {"velocity": self._velocity.copy(), "first_loss": self._stepper.first_loss, "loss": loss}
-        self.state = replace(state, memory=memory | self._memory | self._pace.memory())
+        memory.update(
+            self._pace.memory(),
+            velocity=self._velocity.copy(),
+            first_loss=self._stepper.first_loss,
+            loss=loss,
+        )
+        self.state = replace(state, memory={name: memory[name] for name in REMEMBERED if name in memory})
         return records
 
-    def _has_converged(self, state: State, loss: float, before: float, tol: float) -> bool:
+    def _is_within(self, tol: float, state: State, loss: float, before: float) -> bool:
         """The cheap signs come first: a loss that still falls by more than tol cannot be within it."""
         allowance = self.objective.allowance(loss, tol)
         if abs(before - loss) > allowance * (100 if self.is_noisy else 1):
@@ -172,35 +179,39 @@ class GradientDescent:
 
     def _epoch(self, size: int, most_steps: int) -> tuple[np.ndarray, int]:
         """The rest of an epoch, or as much as `most_steps` allows. Each row counts alike in its record."""
-        memory, problem = self._memory, self.objective.problem
-        rng = np.random.default_rng([self.state.seed, memory["epoch"]]) if self.steps.shuffle else None
+        memory, rows = self._memory, self.objective.problem.extent.rows
         first = memory["position"]
-        last = min(first + most_steps * size, problem.extent.rows)
-        sums, taken, first_rate, block_start = np.zeros(3), 0, None, 0
-        with closing(problem.blocks.epoch(size, rng)) as blocks:  # type: ignore[type-var]
-            for block, order in blocks:
-                order, block_start = (
-                    order[max(first - block_start, 0) : last - block_start],
-                    block_start + len(order),
-                )
-                for start in range(0, len(order), self._burst * size):
-                    rows = order[start : start + self._burst * size]
-                    sizes = np.minimum(len(rows) - np.arange(0, len(rows), size), size)
-                    rates = self._pace.rates(self.state.step + taken, len(sizes))
-                    first_rate = rates[0] if first_rate is None else first_rate
-                    # The automatic rate is safe for a whole batch; a short one gets its share.
-                    records, stepped = self._descend(
-                        block, rates * sizes / size if self.steps.automatic else rates, rows
-                    )
-                    taken += stepped
-                    if self.verdict is not None:
-                        return records[:, -1:], taken
-                    sums += records @ sizes
-                if block_start >= last:
-                    break
-        memory["position"] = last % problem.extent.rows
-        memory["epoch"] += not memory["position"]
+        last = min(first + most_steps * size, rows)
+        sums, taken, first_rate = np.zeros(3), 0, None
+        with closing(self._bursts(size, first, last)) as bursts:
+            for block, order in bursts:
+                sizes = np.minimum(len(order) - np.arange(0, len(order), size), size)
+                rates = self._pace.rates(self.state.step + taken, len(sizes))
+                first_rate = rates[0] if first_rate is None else first_rate
+                if self.steps.automatic:  # its rate is safe for a whole batch; a short one gets its share
+                    rates = rates * sizes / size
+                records, stepped = self._descend(block, rates, order)
+                taken += stepped
+                if self.verdict is not None:
+                    return records[:, -1:], taken
+                sums += records @ sizes
+        memory.update(position=last % rows, epoch=memory["epoch"] + (last == rows))
         return np.array([[sums[0] / (last - first)], [first_rate], [sums[2] / (last - first)]]), taken
 
+    def _bursts(self, size: int, first: int, last: int) -> Generator[tuple[Block, np.ndarray], None, None]:
+        """The rows from `first` to `last` in this epoch's order, as many at a time as one call should take."""
+        rng = np.random.default_rng([self.state.seed, self._memory["epoch"]]) if self.steps.shuffle else None
+        with closing(self.objective.blocks.epoch(size, rng)) as blocks:
+            for block, order in blocks:
+                wanted = order[max(first, 0) : last]
+                for start in range(0, len(wanted), self._burst * size):
+                    yield block, wanted[start : start + self._burst * size]
+                first, last = first - len(order), last - len(order)
+                if last <= 0:
+                    return
 
-PATIENCE = [2]
+
+def _packed(block: Block | None) -> Block | None:
+    if block is None or block.sparse or block.X.size > PACKED_CELLS or block.X.shape[1] > PACKED_COLUMNS:
+        return block
+    return replace(block, X=np.asfortranarray(block.X))

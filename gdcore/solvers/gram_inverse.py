@@ -7,6 +7,7 @@ are measured again on the rows themselves, and those that are only rounding are 
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 
 import numpy as np
@@ -59,7 +60,7 @@ def gram_inverse(objective: CentredObjective) -> Inverse:
             step[:, strong] += (
                 linalg.cho_solve((triangle, True), scaled, check_finite=False).T * scale[strong]
             )
-        return (step - step @ null.T @ null) / problem.most_curvature  # type: ignore[no-any-return]
+        return (step - step @ null.T @ null) / problem.most_curvature
 
     return solve
 
@@ -82,12 +83,12 @@ def _split_weak(
             total += Block(scores, None, rows.weights, 0, block.threads).gram(None, True)
         return total
 
-    gram = objective.blocks.reduce(gram_of_scores, np.add)
+    gram = objective.blocks.reduce(gram_of_scores, operator.add)
     curvatures, rotation = linalg.eigh(gram[:-1, :-1] / gram[-1, -1] + ridge * weights @ weights.T)
     directions = rotation.T @ directions
     # The cells themselves are rounded, in proportion to their size before centring.
     epsilon = SINGLE_EPSILON if problem.extent.single else EPSILON
-    rounding = directions**2 @ ((objective.spread + objective.centre**2) * (epsilon * scale) ** 2)
+    rounding = directions**2 @ (epsilon * objective.sizes * scale) ** 2
     is_null = curvatures <= np.maximum(rounding, max(NULL, 16 * EPSILON * curvatures[-1]))
     null = directions[is_null]
     null[np.abs(null) < 1e-12] = 0  # rounding in a small column would loom large in its own units

@@ -34,7 +34,7 @@ class Pace:
             raise ValueError(
                 f"learning_rate gave {rates[wrong]} at step {step + wrong:,}. It must be finite and not negative."
             )
-        return rates  # type: ignore[no-any-return]
+        return rates
 
     def observe(self, loss: float) -> None:
         self._waited += 1

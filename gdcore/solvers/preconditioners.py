@@ -70,7 +70,7 @@ class Diagonal(Preconditioner):
         self._inverse = np.divide(1, diagonal, out=np.zeros_like(diagonal), where=objective.free)
 
     def _solve(self, gradient: np.ndarray) -> np.ndarray:
-        return gradient * self._inverse  # type: ignore[no-any-return]
+        return gradient * self._inverse
 
 
 class Cholesky:
@@ -95,7 +95,7 @@ class Cholesky:
         solution = blas.dtrsv(self._factor, half, lower=True, trans=True, overwrite_x=True)
         if self.weakest < 1e4 * RIDGE:
             self.unresolved = max(self.unresolved, self._ridge * float(np.abs(solution).max()))
-        return solution * self.scale  # type: ignore[no-any-return]
+        return solution * self.scale
 
 
 class Sampled(Preconditioner):

@@ -48,6 +48,7 @@ class QuasiNewton:
         elif problem.loss == SOFTMAX and "rung" not in start.memory:
             parameters -= parameters.mean(axis=0)
         self._point = objective.evaluate(parameters)
+        self._poor_start = not self._point.loss <= 1.01 * problem.null_model[1]
         if "rung" in start.memory and start.memory["loss"] == self._point.loss:  # the same problem
             self._curvature.restore(start.memory)
             self._pairs = list(zip(start.memory["steps"], start.memory["changes"], strict=True))
@@ -84,8 +85,8 @@ class QuasiNewton:
         """Take a step and return its length, or give a verdict."""
         objective, curvature = self.objective, self._curvature
         problem = objective.problem
-        if not self._point.loss <= 1.01 * problem.null_model[1]:  # a poor start has no curvature to go by
-            self._point = objective.evaluate(problem.null_model[0])
+        if self._poor_start:  # where every row is saturated, there is no curvature to go by
+            self._point, self._poor_start = objective.evaluate(problem.null_model[0]), False
             return 1.0
         if problem.is_separated_at(self._point.loss):
             self.verdict = "separable"
@@ -171,9 +172,9 @@ class QuasiNewton:
     def _gap(self, decrease: float, allowance: float, stuck: bool) -> float:
         """A bound on J - min J, where one is likely to pass and worth its cost; else infinity."""
         point, curvature, problem = self._point, self._curvature, self.objective.problem
-        if problem.l2 and penalty_estimate(point, problem.l2) <= allowance:
-            if (gap := penalty_bound(curvature.sample(point), point)) <= allowance:
-                return gap
+        promising = problem.l2 and penalty_estimate(point, problem.l2) <= allowance
+        if promising and (gap := penalty_bound(curvature.sample(point), point)) <= allowance:
+            return gap
         if WHOLE not in curvature.costs:
             return np.inf if problem.l2 else ESTIMATE_MARGIN * decrease
         self._waited += 2 * problem.pass_seconds

@@ -85,11 +85,11 @@ class RowSpace:
 
     @property
     def verdict(self) -> str | None:
-        return self._inner.verdict  # type: ignore[no-any-return]
+        return self._inner.verdict
 
     @property
     def loss(self) -> float:
-        return self._inner.loss  # type: ignore[no-any-return]
+        return self._inner.loss
 
     def advance(self, iterations: int, steps: int) -> np.ndarray:
         records = self._inner.advance(iterations, steps)
@@ -108,4 +108,4 @@ class RowSpace:
                 "narrow_centre": inner.centre,
             },
         )
-        return records  # type: ignore[no-any-return]
+        return records

@@ -27,15 +27,20 @@ class Ranking(NamedTuple):
     importance: np.ndarray
     priority: np.ndarray
 
-    def best(self, count: int) -> Ranking:
-        """The `count` highest priorities, and any that tie with them, in the order of their positions."""
-        lowest = np.partition(self.priority, -count)[-count] if len(self.priority) > count else 0
-        chosen = np.flatnonzero(self.priority >= lowest if lowest > 0 else self.priority > 0)
-        positions = chosen if self.positions is None else self.positions[chosen]
-        return Ranking(positions, self.importance[chosen], self.priority[chosen])
+    @classmethod
+    def best(cls, importance: np.ndarray, priority: np.ndarray, size: int, start: int = 0) -> Ranking:
+        """The rows that could be in a sample of `size`, and the runner-up, in the order of their positions."""
+        lowest = np.partition(priority, -size - 1)[-size - 1] if len(priority) > size else 0
+        chosen = np.flatnonzero(priority >= lowest if lowest > 0 else priority > 0)
+        return cls(chosen + start, importance[chosen], priority[chosen])
+
+    def merge(self, other: Ranking, size: int) -> Ranking:
+        positions, importance, priority = map(np.concatenate, zip(self, other, strict=True))
+        best = Ranking.best(importance, priority, size)
+        return best._replace(positions=positions[best.positions])
 
     def drawn(self, size: int) -> tuple[np.ndarray, np.ndarray]:
-        """From the best ``size + 1``: the positions of `size` rows, and 1 / each one's chance of a draw."""
+        """The positions of `size` rows, and 1 / each one's chance of being drawn."""
         if len(self.positions) <= size:
             return self.positions, np.ones(len(self.positions))
         threshold = self.priority.min()
@@ -45,10 +50,11 @@ class Ranking(NamedTuple):
 
 def rank(
     block: Block, hypothesis: Hypothesis, parameters: np.ndarray, inverse_squares: np.ndarray, floor: float
-) -> Ranking:
+) -> tuple[np.ndarray, np.ndarray]:
+    """The importance and the priority of each row."""
     importance, priority = np.empty((2, len(block)), np.float32)
     block.passes(hypothesis).rank_rows(parameters, inverse_squares, floor, block.start, importance, priority)
-    return Ranking(None, importance, priority)  # type: ignore[arg-type]
+    return importance, priority
 
 
 def sample_size(objective: CentredObjective) -> int:
@@ -87,17 +93,15 @@ class Sample:
         hypothesis, inverse_squares = self.objective.hypothesis, self._inverse_squares
 
         def best_of(block: Block) -> Ranking:
-            best = rank(block, hypothesis, parameters, inverse_squares, floor).best(size + 1)
-            return best._replace(positions=best.positions + block.start)
-
-        def merge(*rankings: Ranking) -> Ranking:
-            return Ranking(*map(np.concatenate, zip(*rankings, strict=True))).best(size + 1)
+            return Ranking.best(
+                *rank(block, hypothesis, parameters, inverse_squares, floor), size, block.start
+            )
 
         def take(block: Block) -> Block:
             first, last = np.searchsorted(positions, [block.start, block.start + len(block)])
             return block.take(positions[first:last] - block.start)
 
-        positions, boosts = self.objective.blocks.reduce(best_of, merge).drawn(size)
+        positions, boosts = self.objective.blocks.reduce(best_of, lambda a, b: a.merge(b, size)).drawn(size)
         return stack(self.objective.blocks.collect(take)), boosts
 
     def stand_in(self) -> CentredObjective:
@@ -134,17 +138,15 @@ class Sample:
         """``1 + sum(factors * (x - shift) ** 2)`` for each row."""
         hypothesis = Hypothesis(SQUARED, 1, self.objective.hypothesis.double, self._exact.shift)
         zero = np.zeros((1, len(factors) + 1))
-        return rank(self.block.labelled(None, None), hypothesis, zero, factors, 0.0).importance / np.float64(
-            2
-        )
+        return rank(self.block.labelled(None, None), hypothesis, zero, factors, 0.0)[0] / np.float64(2)
 
     @cached_property
     def lengths(self) -> np.ndarray:
         return self.squared_lengths(self._inverse_squares)
 
-    def unevenness(self, curvatures: np.ndarray) -> float:
+    def unevenness(self, probabilities: np.ndarray) -> float:
         """The variance of the estimated Hessian's trace, relative to that of a fresh draw."""
-        shares = self.weights * self.boosts * curvatures * self.lengths
+        shares = self.weights * self.boosts * self.curvatures(probabilities).sum(axis=1) * self.lengths
         total = shares.sum()
         return float(len(shares) * ((shares / total) ** 2 @ (1 - 1 / self.boosts))) if total else np.inf
 
@@ -155,7 +157,7 @@ class Sample:
         order = None
         if len(weights) > 1.5 * size:
             importance = weights * self.lengths
-            order, boosts = Ranking(None, importance, importance / self._uniform).best(size + 1).drawn(size)  # type: ignore[arg-type]
+            order, boosts = Ranking.best(importance, importance / self._uniform, size).drawn(size)
             if boost:
                 weights = weights.copy()
                 weights[order] *= boosts

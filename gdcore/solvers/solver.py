@@ -38,9 +38,14 @@ class State:
 
 
 class Solver(Protocol):
-    objective: Objective
     state: State
-    verdict: str | None  # set when it can go no further: converged, separable, stalled or diverged
+
+    @property
+    def objective(self) -> Objective: ...
+
+    @property
+    def verdict(self) -> str | None:
+        """Set once it can go no further: converged, separable, stalled or diverged."""
 
     def advance(self, iterations: int, steps: int) -> np.ndarray:
         """Run at least one iteration, within these limits, and come back within about a tenth of a second.

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import dataclass
 
 import numpy as np
 
 from gdcore.sources.block import Block
 from gdcore.sources.source import Source
+
+ROUNDING = 1e-15  # of a column's mean
+TINY_DEVIATION = 1e-150  # whose square is about to underflow
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +35,11 @@ class Moments:
         return self.squares / self.weight
 
     @property
+    def varies(self) -> np.ndarray:
+        """Whether each column has more to it than rounding, as 0.1 + 0.2 beside 0.3 does not."""
+        return np.sqrt(self.variance) > np.maximum(ROUNDING * np.abs(self.mean), TINY_DEVIATION)
+
+    @property
     def finite(self) -> bool:
         return bool(np.isfinite(self.mean).all() and np.isfinite(self.squares).all())
 
@@ -52,7 +61,7 @@ class Moments:
 
 def centred_gram(blocks: Source[Block], shift: np.ndarray, offset: np.ndarray, double: bool) -> np.ndarray:
     """The weighted mean of ``a a^T``, where ``a = x - shift - offset``."""
-    gram = blocks.reduce(lambda block: block.gram(shift, double), np.add)
+    gram = blocks.reduce(lambda block: block.gram(shift, double), operator.add)
     gram /= gram[-1, -1]
     sums = gram[-1, :-1] - offset / 2
-    return gram[:-1, :-1] - np.outer(offset, sums) - np.outer(sums, offset)  # type: ignore[no-any-return]
+    return gram[:-1, :-1] - np.outer(offset, sums) - np.outer(sums, offset)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from gdcore.sources.block import Block
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Epoch = Generator[tuple[Block, np.ndarray], None, None]
 
 
 class Source(ABC, Generic[Item]):
@@ -41,7 +42,7 @@ class Source(ABC, Generic[Item]):
         return None
 
     @abstractmethod
-    def epoch(self, batch_size: int, rng: np.random.Generator | None) -> Iterator[tuple[Block, np.ndarray]]:
+    def epoch(self, batch_size: int, rng: np.random.Generator | None) -> Epoch:
         """Blocks, each with the order in which to visit its rows. All but the last hold whole batches."""
 
 
@@ -60,7 +61,7 @@ class MemorySource(Source[Item]):
     def in_memory(self) -> Item:
         return self._item
 
-    def epoch(self, batch_size: int, rng: np.random.Generator | None) -> Iterator[tuple[Block, np.ndarray]]:
+    def epoch(self, batch_size: int, rng: np.random.Generator | None) -> Epoch:
         block: Any = self._item
         yield block, row_order(len(block), rng)
 

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from gdcore.shuffling import windows
 from gdcore.sources.block import Block, stack
-from gdcore.sources.source import Item, Result, Source, row_order
+from gdcore.sources.source import Epoch, Item, Result, Source, row_order
 from gdcore.spool import Spool
 from gdcore.tables.prefetch import prefetched
 
@@ -39,7 +39,7 @@ class StreamSource(Source[Item]):
         views = [_spooled(block, spool) for block in blocks]
         return StreamSource(lambda: (view() for view in views), self._directory)
 
-    def epoch(self, batch_size: int, rng: np.random.Generator | None) -> Iterator[tuple[Block, np.ndarray]]:
+    def epoch(self, batch_size: int, rng: np.random.Generator | None) -> Epoch:
         blocks: list[Any] = list(self._items())  # views of the cache, which take no memory
         lengths = [len(block) for block in blocks]
         row_cells = max(sum(block.X.size for block in blocks) // sum(lengths), 1)

@@ -1,0 +1,83 @@
+"""Predictions from fitted weights, on every source of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gdcore.inputs.columns import Columns
+from gdcore.inputs.faults import MODEL_REMEDIES
+from gdcore.inputs.parts import is_dask, open_parts, threads_for
+from gdcore.inputs.tables import Table, as_table
+from gdcore.linear_map import LinearMap
+from gdcore.models.options import Options
+from gdcore.sources.block import Hypothesis
+from gdcore.tables import Stream
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Predictor(Options):
+    @property
+    def encoded_feature_names_(self) -> np.ndarray:
+        """A name for each column of `coef_`: "age", or "colour=red" for a level."""
+        return self._columns.encoded_names()
+
+    def predict_batches(self, stream: Stream, keep: Sequence[str] = ()) -> Iterator[Any]:
+        """Yield Polars frames of predictions, for a stream of any size.
+
+        Each has the columns named in `keep`, then "prediction" and, from a classifier, "probability_<class>".
+        """
+        import polars as pl
+
+        if not isinstance(stream, Stream):
+            raise TypeError(f"predict_batches takes a Stream, not {type(stream).__name__}. Use predict.")
+        linear_map, start = self._map(stream), 0
+        for X, kept in stream.parts_with(keep):
+            predictions = self._prediction_columns(linear_map, as_table(X), start)
+            if clashes := [name for name in kept.columns if name in predictions]:
+                raise ValueError(f"keep lists {clashes[0]!r}, which is also the name of a prediction.")
+            lists = {name: v.tolist() if v.dtype == object else v for name, v in predictions.items()}
+            yield pl.DataFrame(kept.to_dict() | lists)
+            start += X.shape[0]
+
+    def _loss_of(self, outputs: int) -> int:
+        raise NotImplementedError
+
+    def _prediction_columns(self, linear_map: LinearMap, table: Table, start: int) -> dict[str, np.ndarray]:
+        raise NotImplementedError
+
+    def _parameters(self) -> np.ndarray:
+        coef = np.atleast_2d(self.coef_)
+        parameters = np.empty((len(coef), coef.shape[1] + 1))
+        parameters[:, :-1], parameters[:, -1] = coef, self.intercept_
+        return parameters
+
+    def _map(self, X: Any) -> LinearMap:
+        columns, parameters = self._columns, self._parameters()
+        hypothesis = Hypothesis(self._loss_of(len(parameters)), len(parameters), self._precise)
+        threads = threads_for(X, self.n_threads)
+        return LinearMap(type(self).__name__, columns, hypothesis, parameters, threads, MODEL_REMEDIES)
+
+    def _for_rows(self, X: Any, link: int, finish: Callable[[np.ndarray, Table], np.ndarray]) -> Any:
+        """``finish(the kernel's results, the table)``: an array, or a lazy one for a Dask collection."""
+        linear_map = self._map(X)
+        mixed, width = bool(linear_map.columns.levels), linear_map.columns.width
+
+        def compute(part: Any, start: int) -> np.ndarray:
+            table = as_table(part, mixed)
+            return finish(linear_map.apply(table, start, link), table)
+
+        if isinstance(X, Stream):
+            return np.concatenate(
+                open_parts(X, mixed=mixed).collect(lambda part: compute(part.X, part.start))
+            )
+        if is_dask(X):
+            from gdcore.inputs.partitions import float_type, map_lazily
+
+            row = np.zeros((1, width), float_type(X))
+            example = finish(linear_map._replace(columns=Columns(width)).apply(row, 0, link), row)
+            return map_lazily(compute, X, example.shape[1:], example.dtype)
+        return compute(X, 0)

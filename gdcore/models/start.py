@@ -1,0 +1,41 @@
+"""Where a fit starts."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gdcore.solvers.solver import State
+
+
+def fresh_parameters(init: str, seed: int, outputs: int, columns: int) -> np.ndarray:
+    shape = (outputs, columns + 1)
+    return np.random.default_rng(seed).standard_normal(shape) if init == "normal" else np.zeros(shape)
+
+
+def overwrite(parameters: np.ndarray, coef: Any, intercept: Any, fit_intercept: bool) -> None:
+    """Put in the user's `coef_init` and `intercept_init`."""
+    for name, given, room in (
+        ("coef_init", coef, parameters[:, :-1]),
+        ("intercept_init", intercept, parameters[:, -1]),
+    ):
+        if given is not None:
+            values = np.asarray(given, dtype=np.float64)
+            if values.shape != room.shape and not (len(room) == 1 and values.shape == room.shape[1:]):
+                raise ValueError(f"{name} has shape {values.shape}, but {room.shape} is needed.")
+            if not np.isfinite(values).all():
+                raise ValueError(f"{name} holds NaN or inf.")
+            room[...] = values
+    if not fit_intercept:
+        if intercept is not None and parameters[:, -1].any():
+            raise ValueError("intercept_init was given, but fit_intercept is False.")
+        parameters[:, -1] = 0
+
+
+def resumed(last: State, parameters: np.ndarray, stops_early: bool) -> State:
+    """The last state, unless the weights have been changed since, or are its best and not its latest."""
+    if np.array_equal(last.result() if stops_early else last.uncentred(), parameters):
+        return last if stops_early else replace(last, kept=None)
+    return State(parameters, np.zeros_like(last.centre), last.iteration, last.step, last.seed)
