@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 from numbers import Integral
 
@@ -17,15 +17,13 @@ from gdcore._native import cpu
 MOST_THREADS = 128  # a pass has no more chunks than this
 
 _forked = False
-_lock = threading.Lock()
-_solves = 0  # that are under way, in any thread
-_blas_limit = ExitStack()
+_blas_owner = threading.Lock()
 
 
 def _after_fork() -> None:
     """GNU OpenMP waits for ever on threads that the child has not inherited, so a child stays serial."""
-    global _forked, _lock
-    _forked, _lock = True, threading.Lock()
+    global _forked, _blas_owner
+    _forked, _blas_owner = True, threading.Lock()
 
 
 if hasattr(os, "register_at_fork"):
@@ -54,16 +52,16 @@ def _blas() -> ThreadpoolController:
 
 @contextmanager
 def serial_blas() -> Iterator[None]:
-    """Idle BLAS threads spin on the cores that the next pass needs, and their number changes the rounding."""
-    global _solves
-    with _lock:
-        if not _solves:
-            _blas_limit.enter_context(_blas().limit(limits=1))
-        _solves += 1
-    try:
+    """Idle BLAS threads spin on the cores that the next pass needs, and their number changes the rounding.
+
+    The limit holds for the whole process, so of several fits at once, only the first sets and lifts it.
+    """
+    owner = _blas_owner
+    if not owner.acquire(blocking=False):
         yield
+        return
+    try:
+        with _blas().limit(limits=1):
+            yield
     finally:
-        with _lock:
-            _solves -= 1
-            if not _solves:
-                _blas_limit.close()
+        owner.release()

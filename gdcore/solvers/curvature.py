@@ -12,7 +12,14 @@ import numpy as np
 
 from gdcore._native import SOFTMAX, SQUARED
 from gdcore.objective import CentredObjective, Point
-from gdcore.solvers.preconditioners import Blocks, Diagonal, Preconditioner, build_seconds, whole_hessian
+from gdcore.solvers.preconditioners import (
+    RIDGE,
+    Blocks,
+    Diagonal,
+    Preconditioner,
+    build_seconds,
+    whole_hessian,
+)
 from gdcore.solvers.sample import Sample
 
 DIAGONAL, BLOCKS, WHOLE = range(3)
@@ -22,6 +29,7 @@ PATIENT_PASSES = 150  # no build is put off for longer, so that a hard fit gets 
 FREE_SECONDS = 2e-3  # an exact Hessian that costs less is built at every step
 DIAGONAL_PASSES = 8  # between builds of the diagonal, each of which clears what L-BFGS has learnt
 FAST_FALL = 0.02  # of J since the last build: the curvature has changed
+EFFORT_GROWTH, MOST_EFFORT = 4, 1024
 REDRAW_UNEVENNESS = 3.0  # times the variance of a fresh sample
 SINGLE_WEAKEST = 1e-6  # a squared pivot that float32 cannot resolve
 
@@ -52,6 +60,7 @@ class Curvature:
         self.rung = max(rung for rung, cost in self.costs.items() if cost <= budget)
         self.spent = self.age = 0.0  # nominal seconds: on this rung, and since the last build
         self.preconditioner: Preconditioner | None = None
+        self._effort = 1
         self._sample: Sample | None = None
         self._drawn_at: tuple[np.ndarray, float] | None = None
         self._built_at: tuple[np.ndarray, float] | None = None
@@ -63,8 +72,19 @@ class Curvature:
     def sample(self, point: Point) -> Sample:
         if self._sample is None:
             self._drawn_at = self._drawn_at or point[:2]
-            self._sample = Sample(self.objective, *self._drawn_at)
+            self._sample = Sample(self.objective, *self._drawn_at, self._effort)
         return self._sample
+
+    def doubt(self) -> None:
+        """The whole Hessian has misjudged a step: it is to be built again, from more rows."""
+        if self.rung == WHOLE:
+            self._effort = min(self._effort * EFFORT_GROWTH, MOST_EFFORT)
+            self._sample = self._drawn_at = self._built_at = None
+
+    @property
+    def is_blurred(self) -> bool:
+        """Whether the ridge outweighs the curvature in some direction."""
+        return self.preconditioner is not None and self.preconditioner.weakest < 100 * RIDGE
 
     def is_stale(self, point: Point) -> bool:
         return self._built_at is None or self._built_at[0] is not point.parameters
@@ -118,6 +138,7 @@ class Curvature:
     def memory(self) -> dict[str, Any]:
         """What `restore` needs to build the same preconditioner again."""
         memory: dict[str, Any] = {"rung": self.rung, "spent": self.spent, "age": self.age}
+        memory["effort"] = self._effort
         for name, place in (("drawn", self._drawn_at), ("built", self._built_at)):
             if place is not None:
                 memory[f"{name}_at"], memory[f"{name}_loss"] = place
@@ -125,6 +146,7 @@ class Curvature:
 
     def restore(self, memory: dict[str, Any]) -> None:
         self.rung, self.spent, self.age = memory["rung"], memory["spent"], memory["age"]
+        self._effort = memory["effort"]
         if "drawn_at" in memory:
             self._drawn_at = memory["drawn_at"], memory["drawn_loss"]
         if "built_at" in memory:

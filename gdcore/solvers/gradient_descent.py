@@ -98,7 +98,9 @@ class GradientDescent:
         scale = automatic_scale(objective, moments, self.batch_size)
         rate = safe_rate(objective, scale, self.batch_size, centred=True)[1]
         if steps.earlier_calls is not None:
-            rate *= min(moments.weight / WARM_UP_ROWS, 1) ** 2 / (1 + steps.earlier_calls / ONLINE_CALLS) ** 0.5
+            rate *= (
+                min(moments.weight / WARM_UP_ROWS, 1) ** 2 / (1 + steps.earlier_calls / ONLINE_CALLS) ** 0.5
+            )
             return objective, scale, rate * (1 - steps.momentum)
         if self.is_noisy:  # noise keeps the loss above its minimum, in proportion to the rate
             return objective, scale, ReduceOnPlateau(rate * (1 - steps.momentum), 0.5, PLATEAU_EPOCHS)

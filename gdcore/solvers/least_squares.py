@@ -7,12 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from gdcore._native import SQUARED, scans
-from gdcore.objective import EPSILON, SINGLE_EPSILON, CentredObjective, Point, Problem
-from gdcore.solvers.gram_inverse import gram_inverse
+from gdcore.objective import EPSILON, CentredObjective, Point, Problem
+from gdcore.solvers.gram_inverse import GramInverse
 from gdcore.solvers.quasi_newton import CHEAP_SECONDS
 from gdcore.solvers.solver import DEFAULT_TOL, State, record
 
 MOST_COLUMNS = 4096  # beyond this, the quasi-Newton solver takes over
+CHANCE = 25  # times J / rows: the most that fitting a column of pure rounding would gain
 COMPENSATED_CELLS = 1 << 14  # up to here, a gradient in twice the precision costs nothing noticeable
 
 
@@ -27,49 +28,57 @@ class LeastSquares:
         self.objective, self.state = objective, start
         self.verdict: str | None = None
         self.loss = np.inf
-        problem = objective.problem
-        if problem.pass_seconds < CHEAP_SECONDS:
+        if objective.problem.pass_seconds < CHEAP_SECONDS:
             objective.use_double()
-        self._tol = tol
-        self._solve = gram_inverse(objective)
-        self._parameters, self._decrease = problem.null_model[0], np.inf
-        if "decrease" in start.memory and np.array_equal(start.centre, objective.centre):
-            if start.memory["double"]:
+        self._tol, self._polish = (tol, False) if isinstance(tol, float) else (DEFAULT_TOL, True)
+        self._inverse = GramInverse(objective)
+        self._parameters, self._decrease = objective.problem.null_model[0], np.inf
+        memory = start.memory
+        if "decrease" in memory and np.array_equal(start.centre, objective.centre):
+            if memory["double"]:
                 objective.use_double()
-            if self._evaluate(start.memory["last"]).loss == start.memory["loss"]:  # the same problem
-                self._parameters, self._decrease = start.parameters, start.memory["decrease"]
+            if self._evaluate(memory["last"]).loss == memory["loss"]:  # the same problem
+                self._parameters, self._decrease = start.parameters, memory["decrease"]
 
     def advance(self, iterations: int, steps: int) -> np.ndarray:
-        objective, problem = self.objective, self.objective.problem
-        point = self._evaluate(self._parameters)
-        step = np.column_stack(
-            [self._solve(point.gradient[:, :-1]), point.gradient[:, -1] / problem.most_curvature]
-        )
-        decrease, double = float(np.vdot(point.gradient, step)) / 2, objective.hypothesis.double
-        stuck = not decrease < self._decrease / 4
-        exact = decrease <= (8 * (EPSILON if double else SINGLE_EPSILON)) ** 2 * problem.null_model[1]
-        tol = self._tol if isinstance(self._tol, float) else DEFAULT_TOL
-        near = decrease <= (objective.allowance(point.loss, tol) if double else tol * point.loss)
-        # A step this much shorter than the last leaves an error shorter by as much again.
-        next_exact = decrease**2 <= self._decrease * EPSILON**2 * problem.null_model[1] < np.inf
-        if near and (stuck or exact or next_exact or not double or isinstance(self._tol, float)):
-            self.verdict = "converged"
-        elif stuck and double:
-            self.verdict = "stalled"
-        self._parameters, self._decrease, self.loss = self._parameters - step, decrease, point.loss
-        if stuck and not double and self.verdict is None:
-            objective.use_double()
-            self._decrease = np.inf
+        point, double = self._evaluate(self._parameters), self.objective.hypothesis.double
+        intercept_step = point.gradient[:, -1] / self.objective.problem.most_curvature
+        step = np.column_stack([self._inverse.solve(point.gradient[:, :-1]), intercept_step])
+        self._parameters, self.loss = self._parameters - step, point.loss
+        self._judge(point, abs(float(np.vdot(point.gradient, step))) / 2)
         memory = {"last": point.parameters, "loss": point.loss, "decrease": self._decrease, "double": double}
         self.state = replace(
             self.state,
             parameters=self._parameters,
-            centre=objective.centre,
+            centre=self.objective.centre,
             iteration=self.state.iteration + 1,
             step=self.state.step + 1,
             memory={} if self.verdict else memory,
         )
         return record(point.loss, 1.0, point.gradient)
+
+    def _judge(self, point: Point, decrease: float) -> None:
+        """`decrease` is the gap at `point`, which the step from there has all but closed."""
+        objective, problem, double = self.objective, self.objective.problem, self.objective.hypothesis.double
+        last, self._decrease = self._decrease, decrease
+        allowance = objective.allowance(point.loss, self._tol) if double else self._tol * point.loss
+        stuck, rounding = not decrease < last / 4, EPSILON**2 * problem.null_model[1]
+        # Each step shrinks the error by about the factor that the last one did.
+        polished = decrease <= 64 * rounding or decrease**2 <= last * rounding < np.inf
+        if not (stuck or (decrease <= allowance and (polished or not (double and self._polish)))):
+            return
+        forgone, dropped = self._inverse.forgone(point.gradient[:, :-1])
+        by_chance = min(CHANCE * dropped / problem.extent.rows, 1.0) * point.loss
+        if decrease <= allowance and forgone <= allowance + by_chance:
+            self.verdict = "converged"
+        elif not double:
+            objective.use_double()
+        elif dropped:  # they were not null after all
+            self._inverse.drop_nothing()
+            self._parameters = problem.null_model[0]
+        else:
+            self.verdict = "stalled"
+        self._decrease = np.inf
 
     def _evaluate(self, parameters: np.ndarray) -> Point:
         """Large residuals cancel in the gradient, and its rounding is all that limits the weights' digits."""

@@ -2,43 +2,69 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gdcore.objective import EPSILON, SINGLE_EPSILON, Objective, Point
 
-ARMIJO = 1e-4
-TRIES = 12
+ARMIJO, WOLFE = 1e-4, 0.9
+TRIES = 30
 MOST_FALL = 20.0  # J is never below 0, so a step whose slope promises this many times J is far too long
 GROWTH, MOST_GROWTHS = 1.6, 6
 
 
-def backtrack(
-    objective: Objective, point: Point, direction: np.ndarray, length: float
-) -> tuple[Point | None, float, int]:
-    """A lower point (None if there is none), the length of the step to it, and the passes that it took."""
-    slope = float(np.vdot(point.gradient, direction))
-    if not -np.inf < slope < 0:
-        return None, 0.0, 0
+class Probe(NamedTuple):
+    length: float
+    rise: float  # of J, from the start
+    slope: float
+    point: Point | None
+
+
+def search(objective: Objective, point: Point, direction: np.ndarray, length: float) -> tuple[Probe, int]:
+    """A lower point, which is None if there is none, and the passes that it took to find.
+
+    A step that must be cut is not cut so far that the slope is unchanged. An outlier that is safely on its
+    own side is a wall with no curvature; only a step that touches it shows it to the next Hessian.
+    """
+    low = start = Probe(0.0, 0.0, float(np.vdot(point.gradient, direction)), None)
+    if not -np.inf < start.slope < 0:
+        return start, 0
     rounding = (1e4 * EPSILON if objective.hypothesis.double else 4 * SINGLE_EPSILON) * point.loss
-    length = min(length, MOST_FALL * point.loss / -slope)
+    length, high = min(length, MOST_FALL * point.loss / -start.slope), None
     for passes in range(1, TRIES + 1):
         trial = objective.evaluate(point.parameters + length * direction)
-        rise, end_slope = trial.loss - point.loss, float(np.vdot(trial.gradient, direction))
-        if not np.isfinite(rise + end_slope):
-            length /= 100
-        elif abs(rise) > rounding or -length * slope > 10 * rounding:
-            if rise <= ARMIJO * length * slope:
-                return trial, length, passes
-            length *= min(
-                max(-slope * length / (2 * (rise - slope * length)), 0.01), 0.5
-            )  # a parabola's lowest
-        elif 0.99 * slope < end_slope < -0.9 * slope:  # the losses say nothing, but the slope has shrunk
-            return trial, length, passes
-        elif end_slope < 0 or passes > 2:
+        probe = Probe(length, trial.loss - point.loss, float(np.vdot(trial.gradient, direction)), trial)
+        if not np.isfinite(probe.rise + probe.slope):
+            length = low.length + (length - low.length) / 100
+            continue
+        blurred = abs(probe.rise) <= rounding and -length * start.slope <= 10 * rounding
+        if blurred:  # the losses say nothing, so go by the slopes
+            if 0.99 * start.slope < probe.slope < -WOLFE * start.slope:
+                return probe, passes
+            if passes > 2 or (high is None and probe.slope < 0):
+                break
+        if probe.slope < 0 if blurred else probe.rise <= ARMIJO * length * start.slope:
+            if high is None or probe.slope > WOLFE * start.slope:
+                return probe, passes
+            low = probe
+        elif probe.slope <= 0:  # J is convex, so this is rounding
             break
         else:
-            length *= slope / (slope - end_slope)
-    return None, 0.0, passes
+            high = probe
+        assert high is not None
+        length = _between(low, high, smooth=blurred or passes == 1)
+    return low if low.rise < -rounding else start, passes
+
+
+def _between(low: Probe, high: Probe, smooth: bool) -> float:
+    """Where the slope should be 0: on a parabola if one fits, and else on an exponential or at a corner."""
+    width, bend = high.length - low.length, high.slope - low.slope
+    corner = (high.rise - low.rise - low.slope * width) / bend  # where the tangents meet, back from `high`
+    if not 0 < corner < width or (smooth and 0.25 < corner / width < 0.75):
+        return low.length - width * low.slope / bend
+    back = corner * max(np.log(bend / -low.slope), 1)
+    return high.length - (back if back < 0.9 * width else corner)
 
 
 def first_length(stand_in: Objective, point: Point, direction: np.ndarray) -> float:

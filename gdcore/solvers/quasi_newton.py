@@ -10,7 +10,7 @@ from scipy.linalg.blas import daxpy, ddot
 from gdcore._native import SOFTMAX, SQUARED
 from gdcore.objective import CALL_SECONDS, CentredObjective
 from gdcore.solvers.curvature import DIAGONAL, FREE_SECONDS, WHOLE, Curvature
-from gdcore.solvers.line_search import backtrack, first_length
+from gdcore.solvers.line_search import first_length, search
 from gdcore.solvers.preconditioners import gram_rows
 from gdcore.solvers.solver import DEFAULT_TOL, State, record
 from gdcore.solvers.stopping import hessian_bound, penalty_bound, penalty_estimate
@@ -20,6 +20,7 @@ PAIR_CELLS = 1 << 21  # large models keep fewer pairs, but at least five
 CHEAP_SECONDS = 2e-4  # a pass that costs less is done in float64, and "auto" goes on to working precision
 FINISHED = 1e-13  # of J: a predicted decrease after which one Newton step reaches working precision
 FAR = 1e-2  # of J: a predicted decrease at which the step's length is tried on the sample first
+SLOW_ITERATIONS = 40  # with the whole Hessian, a run this long shows that its sample is poor
 ESTIMATE_MARGIN = 1e4  # where no bound exists, the predicted decrease must be this many times under tol
 
 Pair = tuple[np.ndarray, np.ndarray]  # a step, and the change in the gradient, both flat
@@ -112,11 +113,13 @@ class QuasiNewton:
                     self.verdict = self.verdict or "stalled"
                     return 0.0
             self._rebuild()
+            self._pairs = []
 
     def _rebuild(self) -> None:
         was_double = self.objective.hypothesis.double
         self._curvature.build(self._point)
-        self._pairs = []
+        if not self._curvature.is_blurred:  # else only the pairs know the weakest directions
+            self._pairs = []
         if self.objective.hypothesis.double != was_double:
             self._point = self.objective.evaluate(self._point.parameters)
 
@@ -142,14 +145,16 @@ class QuasiNewton:
         point, curvature, length = self._point, self._curvature, 1.0
         if curvature.rung != DIAGONAL and decrease > FAR * point.loss and not curvature.sample(point).whole:
             length = first_length(curvature.sample(point).stand_in(), point, direction)
-        reached, length, passes = backtrack(self.objective, point, direction, length)
+        (length, _, _, reached), passes = search(self.objective, point, direction, length)
         curvature.charge(passes * self.objective.problem.pass_seconds + 4 * CALL_SECONDS)
         if reached is not None:
             step, change = (length * direction).ravel(), (reached.gradient - point.gradient).ravel()
             if ddot(step, change) > 1e-300:
                 self._pairs = [*self._pairs, (step, change)][-self._most_pairs :]
             self._point = reached
-        return length
+            if passes > 2 or self.state.iteration % SLOW_ITERATIONS == SLOW_ITERATIONS - 1:
+                curvature.doubt()
+        return float(length)
 
     def _judge(self, direction: np.ndarray, decrease: float, stuck: bool) -> str | None:
         point, problem = self._point, self.objective.problem

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdcore._native import GRADIENT, PROBABILITIES, SCORES, SIGMOID, SQUARED
+from gdcore._native import CURVATURE_OF_SQUARES, GRADIENT, PROBABILITIES, SCORES, SIGMOID, SQUARED
 from gdcore.objective import CentredObjective
 from gdcore.sources.block import Block, Hypothesis, stack
 
@@ -57,11 +57,11 @@ def rank(
     return importance, priority
 
 
-def sample_size(objective: CentredObjective) -> int:
+def sample_size(objective: CentredObjective, effort: int) -> int:
     """The number of rows to draw; all of them, if drawing would save little."""
     problem = objective.problem
     rows, cells = problem.extent.rows, problem.extent.cells
-    wanted = max(FEWEST_ROWS, ROWS_PER_COLUMN * problem.columns)
+    wanted = effort * max(FEWEST_ROWS, ROWS_PER_COLUMN * problem.columns)
     uncopied = objective.blocks.in_memory() is not None
     if rows <= 2 * wanted and rows * problem.outputs + (0 if uncopied else cells) <= MOST_CELLS:
         return rows
@@ -69,13 +69,21 @@ def sample_size(objective: CentredObjective) -> int:
 
 
 class Sample:
-    """Rows with their own weights. Times `boosts`, those weights make sums that estimate the whole's."""
+    """Rows with their own weights. Times `boosts`, those weights make sums that estimate the whole's.
 
-    def __init__(self, objective: CentredObjective, parameters: np.ndarray, loss: float) -> None:
-        self.objective = objective
-        problem, size = objective.problem, sample_size(objective)
+    `effort` multiplies the number of rows, for a problem that has proved hard.
+    """
+
+    def __init__(
+        self, objective: CentredObjective, parameters: np.ndarray, loss: float, effort: int = 1
+    ) -> None:
+        self.objective, self.effort = objective, effort
+        problem, size = objective.problem, sample_size(objective, effort)
         self.whole = size == problem.extent.rows
         squares = objective.spread + objective.offset**2
+        if effort > 1:  # a huge outlier, once fitted, must not make the lesser ones of its column look short
+            sums = objective.means(parameters, CURVATURE_OF_SQUARES)[1].sum(axis=0)
+            squares = np.maximum(sums[:-1] / (sums[-1] or 1), 1e-20 * squares)
         self._inverse_squares = np.divide(1, squares, out=np.zeros_like(squares), where=objective.free[:-1])
         if self.whole:
             block = objective.blocks.in_memory()
@@ -154,7 +162,7 @@ class Sample:
         self, weights: np.ndarray, shift: np.ndarray, size: int, double: bool, boost: bool
     ) -> np.ndarray:
         """The weighted Gram matrix of at most `size` of the rows: an estimate if `boost`, else a lower bound."""
-        order = None
+        order, size = None, size * self.effort
         if len(weights) > 1.5 * size:
             importance = weights * self.lengths
             order, boosts = Ranking.best(importance, importance / self._uniform, size).drawn(size)

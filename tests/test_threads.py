@@ -1,0 +1,90 @@
+"""Threads, forks, signals, and the choice of a build."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from reference import made_up
+from scipy import sparse
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import gdcore
+from gdcore import LinearRegression, LogisticRegression
+
+posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
+threaded = pytest.mark.skipif(not gdcore._native.cpu.OPENMP, reason="built without OpenMP")
+
+
+def run(code, **environment):
+    command = [sys.executable, "-c", "import gdcore, numpy as np, os\n" + textwrap.dedent(code)]
+    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=120)
+
+
+@pytest.mark.parametrize("options", [{}, {"learning_rate": 0.1, "max_iter": 3, "tol": None}])
+@pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, sparse.csr_array])
+@pytest.mark.parametrize("classes", [0, 2, 5])
+def test_results_have_the_same_bits_for_any_number_of_threads(classes, form, options, dtype):
+    X, y = made_up(30_000, 24, classes, dtype=dtype)
+    model = LogisticRegression if classes else LinearRegression
+    first, *others = (model(n_threads=n, **options).fit(form(X), y).coef_ for n in (1, 2, 5))
+    assert all(np.array_equal(first, other) for other in others)
+
+
+@threaded
+def test_threadpoolctl_and_the_environment_set_the_default():
+    with threadpool_limits(1):
+        assert gdcore.build_info()["threads"] == 1
+    assert run("print(gdcore.build_info()['threads'])", OMP_NUM_THREADS="3").stdout == "3\n"
+
+
+def test_gdcore_isa_chooses_the_build():
+    assert run("print(gdcore.build_info()['isa'])", GDCORE_ISA="baseline").stdout == "baseline\n"
+    assert "GDCORE_ISA=avx3 cannot run here" in run("", GDCORE_ISA="avx3").stderr
+
+
+@posix
+def test_a_forked_child_fits_to_the_same_weights():
+    result = run("""
+        X = np.random.default_rng(0).standard_normal((50_000, 30))
+        fit = lambda: gdcore.LinearRegression(n_threads=2).fit(X, X[:, 0] ** 3).coef_
+        coef = fit()
+        if not os.fork():
+            os._exit(7 if np.array_equal(fit(), coef) else 1)
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """)
+    assert result.stdout == "7\n"
+
+
+@posix
+@pytest.mark.parametrize("options", ["", "batch_size=1"])
+def test_ctrl_c_ends_an_endless_fit(options):
+    result = run(f"""
+        import signal
+        X = np.random.default_rng(0).standard_normal((1000, 5))
+        model = gdcore.LinearRegression(learning_rate=1e-3, max_iter=10**15, tol=None, {options})
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.5)
+        try:
+            model.fit(X, X[:, 0])
+        except KeyboardInterrupt:
+            print(model.n_iter_ == len(model.history_) > 0, model.diagnosis_.status)
+    """)
+    assert result.stdout == "True stopped\n"
+
+
+def test_fits_from_several_python_threads_are_right_and_give_blas_its_threads_back():
+    problems = [made_up(20_000, 10 + seed, 2 + seed % 3, seed) for seed in range(8)]
+
+    def fit(problem):
+        return LogisticRegression().fit(*problem).predict_proba(problem[0])
+
+    before = threadpool_info()
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(fit, problems * 2))
+    for result, expected in zip(results, list(map(fit, problems)) * 2, strict=True):
+        np.testing.assert_allclose(result, expected, atol=1e-9)
+    assert threadpool_info() == before
