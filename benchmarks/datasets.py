@@ -35,7 +35,9 @@ def made_up(
     if not classes:
         return X, X @ weights[:, 0] + rng.standard_normal(rows, dtype=dtype)
     pieces = np.array_split(X, max(rows * classes // 10**7, 1))
-    return X, np.concatenate([(x @ weights + rng.gumbel(size=(len(x), classes))).argmax(1) for x in pieces])
+    y = np.concatenate([(x @ weights + rng.gumbel(size=(len(x), classes))).argmax(1) for x in pieces])
+    y[:classes] = np.arange(classes)  # so that each occurs
+    return X, y
 
 
 def unscaled(X: np.ndarray) -> np.ndarray:
@@ -89,3 +91,17 @@ def a9a() -> Data:
     X, y = load_svmlight_file(str(path))
     X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
     return X, (y > 0).astype(np.int64)
+
+
+# Rows, columns and classes, each from its least to its most, as far as memory and patience allow.
+SWEEP_SHAPES = [
+    (100, 2, 2), (100, 100, 10), (100, 10_000, 2), (100, 10_000, 10),
+    (10_000, 2, 10), (10_000, 100, 2), (10_000, 100, 1000), (10_000, 1000, 10), (10_000, 10_000, 2),
+    (4000, 10_000, 100), (100_000, 1000, 2), (100_000, 300, 100), (1_000_000, 10, 10), (1_000_000, 100, 3),
+    (10_000_000, 2, 2), (10_000_000, 10, 2),
+]  # fmt: skip
+SWEEP = [
+    (shape, dtype, order)
+    for shape in SWEEP_SHAPES
+    for dtype, order in (("float32", "C"), ("float32", "F"), ("float64", "C"), ("float64", "F"))
+]

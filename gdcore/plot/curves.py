@@ -143,8 +143,8 @@ def _history_of(source: Any) -> History:
 
 
 def _default_rates(model: Any, X: Any, y: Any, sample_weight: Any) -> list[float]:
-    """A bad run measures the largest stable rate. A huge step may solve separable classes; 0 cannot."""
-    for bad_rate in (1e30, 0.0):
+    """A bad run measures the largest stable rate. A huge step may solve separable classes."""
+    for bad_rate in (1e30, 1e-30):
         probe = copy_of(model, solver="gd", learning_rate=bad_rate, max_iter=3, verbose=False)
         if stable := attempt(probe, X, y, sample_weight=sample_weight)[1].largest_stable_rate:
             return [float(f"{share * stable:.2g}") for share in DEFAULT_SHARES]

@@ -1,0 +1,78 @@
+"""Races between gdcore and its peers, and the table of ratios at the end."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import pytest
+from report import Result, draw, table
+
+import gdcore
+
+RESULTS: list[Result] = []
+PAUSE = 0.15  # seconds, for the last contestant's threads to stop spinning
+SHORT = 0.02  # a call that takes less is timed in a loop
+SLOWER = 3  # a peer this many times slower than the best gets no further turns
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--chart", help="write a chart of the headline ratios to this PNG file")
+    parser.addoption("--results", help="write every figure to this JSON file")
+
+
+def seconds(call: Callable[[], Any], repeats: int = 1) -> float:
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    return (time.perf_counter() - start) / repeats
+
+
+@pytest.fixture
+def race(benchmark: Any) -> Callable[..., Result]:
+    """Times `ours` under pytest-benchmark. Before each of its rounds, every peer takes a turn."""
+
+    def run(
+        work: str,
+        ours: Callable[[], Any],
+        peers: dict[str, Callable[[], Any]],
+        *,
+        target: float | None = None,
+        rounds: int = 5,
+        known: dict[str, float] | None = None,  # a first time for peers that have already run
+        headline: str | None = None,
+    ) -> Result:
+        first = {name: (known or {}).get(name) or seconds(call) for name, call in peers.items()}
+        repeats = {name: int(SHORT / took) + 1 for name, took in first.items()}
+        close = [name for name in peers if first[name] < max(SLOWER * min(first.values()), 1)]
+        turns: dict[str, list[float]] = {name: [] for name in peers}
+        ours()
+        our_repeats = int(SHORT / seconds(ours)) + 1
+
+        def peers_turn() -> None:
+            for name in close:
+                time.sleep(PAUSE)
+                turns[name].append(seconds(peers[name], repeats[name]))
+            time.sleep(PAUSE)
+
+        benchmark.pedantic(seconds, setup=lambda: peers_turn() or ((ours, our_repeats), {}), rounds=rounds)
+        times = {name: median(turns[name] or [first[name]]) for name in peers}
+        RESULTS.append(Result(work, benchmark.stats["median"] / our_repeats, times, target, headline))
+        return RESULTS[-1]
+
+    return run
+
+
+def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    if not RESULTS:
+        return
+    terminalreporter.section(f"gdcore {gdcore.build_info()}")
+    terminalreporter.write_line(table(RESULTS))
+    if path := config.getoption("--results"):
+        Path(path).write_text(json.dumps([vars(result) for result in RESULTS], indent=1))
+    if path := config.getoption("--chart"):
+        draw([result for result in RESULTS if result.headline], path)

@@ -1,0 +1,62 @@
+"""The results as a table and as a chart."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Result:
+    work: str
+    seconds: float
+    peers: dict[str, float]
+    target: float | None = None
+    headline: str | None = None  # its label in the chart
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def best(self) -> str:
+        return min(self.peers, key=self.peers.__getitem__)
+
+    @property
+    def ratio(self) -> float:
+        return self.peers[self.best] / self.seconds
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("s", 1), ("ms", 1e-3)):
+        if seconds >= 0.9995 * size:
+            return f"{seconds / size:.3g} {unit}"
+    return f"{seconds * 1e6:.3g} µs"
+
+
+def table(results: list[Result]) -> str:
+    lines = ["| Work | gdcore | Fastest peer | Ratio | Target | Notes |", "|---|---|---|---|---|---|"]
+    for result in results:
+        target = ""
+        if result.target is not None:
+            target = f"{result.target:.2g}" + ("" if result.ratio >= result.target else " (missed)")
+        others = [f"{name} {duration(took)}" for name, took in result.peers.items() if name != result.best]
+        peer = f"{result.best} {duration(result.peers[result.best])}"
+        cells = result.work, duration(result.seconds), peer, f"{result.ratio:.3g}", target
+        lines.append(f"| {' | '.join(cells)} | {'; '.join(others + result.notes)} |")
+    return "\n".join(lines)
+
+
+def draw(results: list[Result], path: str) -> None:
+    from matplotlib.figure import Figure
+
+    results = sorted(results, key=lambda result: result.ratio)
+    figure = Figure(figsize=(8, 0.3 * len(results) + 0.8), layout="constrained")
+    ax = figure.subplots()
+    bars = ax.barh([r.headline for r in results], [r.ratio - 1 for r in results], left=1, color="#3274a1")
+    ax.bar_label(bars, [f" {r.ratio:.1f}x {r.best.split(' (')[0]}" for r in results], fontsize=8)
+    ax.axvline(1, color="black", linewidth=0.8)
+    ax.set(xscale="log", xlabel="times as fast as the fastest peer, at equal accuracy")
+    ax.set_xlim(min(0.9, 0.8 * results[0].ratio), 4 * results[-1].ratio)
+    ticks = [tick for tick in (1, 2, 5, 10, 20, 50) if tick < 4 * results[-1].ratio]
+    ax.set_xticks(ticks, map(str, ticks))
+    ax.tick_params(labelsize=9)
+    ax.minorticks_off()
+    ax.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=100)

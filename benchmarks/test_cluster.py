@@ -1,0 +1,63 @@
+"""Two one-thread workers, on rows that they already hold."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Iterator
+from typing import Any
+
+import dask
+import dask.array as da
+import datasets
+import pytest
+from dask_ml.linear_model import LogisticRegression
+from distributed import Client, wait
+from solvers import objective
+
+import gdcore
+
+ROWS, PARTITIONS = 4 * 10**6, 8
+
+
+@pytest.fixture(scope="module")
+def data() -> Iterator[tuple[datasets.Data, tuple[da.Array, da.Array]]]:
+    X, y = datasets.made_up(ROWS, 100, correlation=0.9)
+    with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
+
+        def spread(array: Any) -> da.Array:
+            pieces = array.reshape(PARTITIONS, -1, *array.shape[1:])
+            workers = list(client.scheduler_info()["workers"])
+            futures = [
+                client.scatter(piece, workers=[workers[i % 2]], hash=False) for i, piece in enumerate(pieces)
+            ]
+            return da.concatenate(
+                [da.from_delayed(f, pieces.shape[1:], array.dtype) for f in futures]
+            ).persist()
+
+        lazy = spread(X), spread(y)
+        wait(lazy)
+        yield (X, y), lazy
+
+
+def test_beside_dask_ml(race: Any, data: Any) -> None:
+    (X, y), lazy = data
+    ours = gdcore.LogisticRegression()
+    models = {solver: LogisticRegression(solver=solver, max_iter=100) for solver in ("lbfgs", "newton")}
+    peers = {f"dask-ml {solver}": lambda model=model: model.fit(*lazy) for solver, model in models.items()}
+    options = {"target": 5, "rounds": 1, "headline": "fit on two Dask workers, 4M x 100"}
+    result = race("logistic on Dask, 4,000,000 x 100", lambda: ours.fit(*lazy), peers, **options)
+    losses = {name: objective(model, X, y, ours.l2_) for name, model in (models | {"gdcore": ours}).items()}
+    result.notes += [f"{name} ends at {loss:.8f}" for name, loss in losses.items()]
+    assert losses["gdcore"] <= min(losses.values()) * (1 + 1e-6)
+
+
+def test_beside_a_fit_in_memory(race: Any, data: Any, monkeypatch: pytest.MonkeyPatch) -> None:
+    local, lazy = data
+    model = gdcore.LogisticRegression()
+    peers = {"gdcore in memory": lambda: model.fit(*local)}
+    result = race("the same, beside a fit in memory", lambda: model.fit(*lazy), peers, target=1 / 3)
+    received, compute = [], dask.compute
+    monkeypatch.setattr(dask, "compute", lambda *a, **k: received.append(compute(*a, **k)) or received[-1])
+    model.fit(*lazy)
+    sizes = sorted(len(pickle.dumps(value)) for value in received)
+    result.notes.append(f"{len(sizes)} rounds, {model.n_iter_} of them steps; bytes to the client: {sizes}")

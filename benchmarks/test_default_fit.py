@@ -1,0 +1,80 @@
+"""The whole default fit, against the fastest peer that gets equally close to the optimum."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import datasets
+import numpy as np
+import pytest
+from limits import extra_memory
+from sklearn.datasets import load_breast_cancer
+from solvers import race_to_optimum
+
+import gdcore
+
+
+@pytest.mark.parametrize(("scaled", "target"), [("correlated", 5), ("unscaled", 10)])
+def test_a_million_rows(race: Any, scaled: str, target: float) -> None:
+    X, y = datasets.made_up(10**6, 100, correlation=0.9)
+    X = datasets.unscaled(X) if scaled == "unscaled" else X
+    names = ["newton-cholesky", "glum", "intelex", "lbfgs", "newton-cg"] + ["liblinear"] * (
+        scaled == "correlated"
+    )
+    options = {"target": target, "headline": f"fit, logistic, 1M x 100 {scaled}", "max_iter": 100}
+    result = race_to_optimum(race, f"logistic, 1,000,000 x 100 {scaled}", (X, y), names, **options)
+    result.notes.append(extra_memory(lambda: gdcore.LogisticRegression().fit(X, y), X))
+
+
+def test_flights(race: Any) -> None:
+    options = {"target": 4, "headline": "fit, logistic, flights", "max_iter": 100}
+    race_to_optimum(race, "logistic, flights", datasets.flights(), **options)
+
+
+def test_fashion_mnist(race: Any) -> None:
+    options = {"target": 10, "headline": "fit, softmax, Fashion-MNIST", "rounds": 1, "close": 1e-4}
+    options |= {"patience": 40, "max_iter": 3000, "tolerances": (1e-4, 3e-5, 1e-5, 3e-6)}
+    race_to_optimum(
+        race, "softmax, Fashion-MNIST", datasets.fashion_mnist(), ["intelex", "newton-cg"], **options
+    )
+
+
+def test_linear(race: Any) -> None:
+    data = datasets.made_up(10**6, 100, 0, correlation=0.9)
+    race_to_optimum(
+        race, "linear, 1,000,000 x 100", data, target=1, headline="fit, linear, 1M x 100", rounds=9
+    )
+
+
+def test_a9a(race: Any) -> None:
+    race_to_optimum(
+        race, "logistic, a9a, sparse", datasets.a9a(), target=1, headline="fit, logistic, a9a, sparse"
+    )
+
+
+@pytest.mark.parametrize("cells", ["tf-idf", "counts"])
+def test_text(race: Any, cells: str) -> None:
+    data = datasets.text_like(100_000, 100_000, tf_idf=cells == "tf-idf")
+    options = {"target": 2, "headline": f"fit, logistic, 100k x 100k {cells}", "max_iter": 1000}
+    names = ["lbfgs", "liblinear", "newton-cg"]
+    race_to_optimum(race, f"logistic, 100,000 x 100,000 sparse {cells}", data, names, **options)
+
+
+def test_breast_cancer(race: Any) -> None:
+    options = {"target": 1, "headline": "fit, logistic, 569 x 30", "rounds": 9}
+    race_to_optimum(race, "logistic, breast cancer", load_breast_cancer(return_X_y=True), **options)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(("shape", "dtype", "order"), datasets.SWEEP, ids=str)
+def test_sweep(race: Any, shape: tuple[int, int, int], dtype: str, order: str) -> None:
+    rows, columns, classes = shape
+    X, y = datasets.made_up(rows, columns, classes, dtype)
+    names = ["intelex", "lbfgs", "newton-cg"] + ["newton-cholesky"] * (columns * classes <= 400)
+    work = f"fit, {rows:,} x {columns:,} x {classes:,}, {dtype} {order}"
+    options = {
+        "target": 1,
+        "rounds": 1 if X.size * classes > 1e7 else 3,
+        "tolerances": (1e-3, 1e-4, 1e-5, 1e-7),
+    }
+    race_to_optimum(race, work, (np.asarray(X, order=order), y), names, **options)
