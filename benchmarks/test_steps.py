@@ -47,7 +47,7 @@ def test_many_rows(race: Any, rows: int, columns: int, classes: int, dtype: Any)
     work = f"30 steps, {'logistic' if classes else 'linear'}, {rows:,} x {columns}, {X.dtype}"
     main = classes and dtype == np.float32
     options = {"target": 1.8, "headline": f"30 steps, logistic, {rows // 10**6}M x {columns}"} if main else {}
-    result = race_steps(race, work, (X, y), classes, 30, rounds=5 if main else 3, **options)
+    result = race_steps(race, work, (X, y), classes, 30, rounds=5 if main else 2, **options)
     model = gdcore.LogisticRegression if classes else gdcore.LinearRegression
     result.notes.append(extra_memory(lambda: model(learning_rate=RATE, max_iter=3, tol=None).fit(X, y), X))
 
@@ -66,12 +66,13 @@ def test_few_rows(race: Any, peer: str, target: float) -> None:
     )
 
 
-def test_an_epoch_of_mini_batches(race: Any) -> None:
+@pytest.mark.parametrize("peer", ["SGDClassifier", "PyTorch with autograd", "PyTorch by hand"])
+def test_an_epoch_of_mini_batches(race: Any, peer: str) -> None:
     X, y = datasets.made_up(10**6, 100)
     rows, targets = torch.from_numpy(X), torch.from_numpy(y).float()
 
     @torch.inference_mode()
-    def torch_epoch() -> None:
+    def by_hand() -> None:
         w, b = torch.zeros(100), torch.zeros(())
         for batch in torch.randperm(len(X)).split(256):
             x = rows.index_select(0, batch)
@@ -79,14 +80,24 @@ def test_an_epoch_of_mini_batches(race: Any) -> None:
             w.addmv_(x.T, residuals, alpha=-RATE / len(batch))
             b.sub_(residuals.mean(), alpha=RATE)
 
+    def with_autograd() -> None:
+        layer = torch.nn.Linear(100, 1)
+        optimiser = torch.optim.SGD(layer.parameters(), RATE)
+        for batch in torch.randperm(len(X)).split(256):
+            optimiser.zero_grad()
+            scores = layer(rows.index_select(0, batch))[:, 0]
+            torch.nn.functional.binary_cross_entropy_with_logits(scores, targets[batch]).backward()
+            optimiser.step()
+
     ours = gdcore.LogisticRegression(learning_rate=RATE, batch_size=256, max_iter=1, tol=None)
     sgd = SGDClassifier(
         "log_loss", penalty=None, learning_rate="constant", eta0=RATE / 256, max_iter=1, tol=None
     )
-    peers = {"SGDClassifier": lambda: sgd.fit(X, y), "PyTorch": torch_epoch}
+    peers = {"SGDClassifier": lambda: sgd.fit(X, y), "PyTorch with autograd": with_autograd, "PyTorch by hand": by_hand}
     work = "an epoch in batches of 256, 1,000,000 x 100"
-    race(work, lambda: ours.fit(X, y), peers, target=5, headline="an epoch in batches of 256, 1M x 100")
-    assert ours.score(X, y) == pytest.approx(sgd.score(X, y), abs=0.005)
+    headline = "an epoch in batches of 256, 1M x 100" if peer == "PyTorch by hand" else None
+    race(work, lambda: ours.fit(X, y), {peer: peers[peer]}, target=5, headline=headline)
+    assert ours.score(X, y) == pytest.approx(peers["SGDClassifier"]().score(X, y), abs=0.005)
 
 
 @pytest.mark.sweep

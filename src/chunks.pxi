@@ -113,8 +113,12 @@ cdef class Crew:
 
     cdef void run_wave(self, const Task* task, Py_ssize_t first, Py_ssize_t wave) noexcept nogil:
         cdef Py_ssize_t slot
-        for slot in prange(wave, num_threads=self.threads, schedule="dynamic"):
-            self.run_chunk(task, first + slot, threadid(), slot)
+        if wave <= self.threads:  # a thread keeps its share from step to step, and so its cache
+            for slot in prange(wave, num_threads=self.threads, schedule="static", chunksize=1):
+                self.run_chunk(task, first + slot, threadid(), slot)
+        else:
+            for slot in prange(wave, num_threads=self.threads, schedule="dynamic"):
+                self.run_chunk(task, first + slot, threadid(), slot)
 
     cdef void run_chunk(self, const Task* task, Py_ssize_t chunk, int thread, Py_ssize_t slot) noexcept nogil:
         cdef double* sums = self.total + (slot + 1) * self.stride

@@ -77,10 +77,10 @@ cdef inline void add_gradient(
     if plan.rows.table.sparse:
         sparse_gradient(tile.sparse, tile.count, tile.scores, plan.outputs, gradient)
     elif not plan.by_column:
-        combine_rows(tile.scores, plan.outputs, tile.cells, tile.count, plan.columns, gradient, False, ahead)
+        combine_rows(tile.scores, plan.outputs, tile.cells, tile.count, plan.columns, gradient, ahead)
     elif plan.outputs >= MANY_OUTPUTS and plan.columns >= 4 * LANES:
         combine_rows(
-            tile.scores, plan.outputs, transposed(tile.cells), tile.count, plan.columns, gradient, False, ahead
+            tile.scores, plan.outputs, transposed(tile.cells), tile.count, plan.columns, gradient, ahead
         )
     else:
         dot_rows(tile.scores, plan.outputs, tile.cells, plan.columns, tile.count, gradient, ahead)
@@ -117,7 +117,7 @@ cdef void gradient_chunk(
     cdef Tile tile
     cdef Batch batch
     cdef vec total
-    ahead.calls = 0
+    ahead.calls = 8  # a guess, so that the first tile is paced too
     batch.labelled, batch.unweighted, batch.outputs = plan.labels != NULL, plan.rows.weights == NULL, plan.outputs
     while start < stop:
         score_tile(plan, start, stop, plan.loss != SQUARED, scratch, &ahead, &tile)
@@ -125,7 +125,7 @@ cdef void gradient_chunk(
         batch.scores, batch.vectors, batch.weights = tile.scores, tile.vectors, load_weights(plan, &tile, scratch)
         if summand == GRADIENT:
             if plan.rows.order != NULL:
-                fetch_targets(plan, start, plan.tile_rows)
+                fetch_targets(plan, next_start(plan, start, stop), plan.tile_rows)
             batch.targets = load_targets(plan, &tile, scratch)
             vstore(loss, vadd(vload(loss), residuals(plan.loss, batch)))
         else:

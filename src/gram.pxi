@@ -33,7 +33,7 @@ cdef void gram_chunk(const void* job_, Py_ssize_t start, Py_ssize_t stop, char* 
                 for v in range(ceil_div(count, LANES)):
                     cells = tile.data + c * tile.stride + v * LANES
                     vstore(cells, vmul(vload(roots + v * LANES), vload(cells)))
-        combine_rows(tile, job.size, transposed(tile), count, padded(job.size), partial, True, &ahead)
+        combine_panels(tile, job.size, transposed(tile), count, padded(job.size), partial, True, &ahead)
         start += count
         if sizeof(real) < sizeof(double) and (start == stop or start - flushed >= GRAM_FLUSH_ROWS):
             flushed = start

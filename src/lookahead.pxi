@@ -21,7 +21,7 @@ cdef inline void look_at(
     cdef Py_ssize_t size = item_size(cells), calls = ahead.calls
     memset(ahead, 0, sizeof(Lookahead))
     count = min(count, rows.length - start)
-    if count <= 0 or rows.table.sparse or count * cells.columns * size > MOST_AHEAD:
+    if count <= 0 or rows.table.sparse or rows.table.packed or count * cells.columns * size > MOST_AHEAD:
         return
     ahead.base, ahead.stride = cells.data, cells.row_stride
     ahead.runs, ahead.run_bytes = count, cells.columns * size
@@ -42,6 +42,8 @@ cdef inline unrolled fetch_some(Lookahead* ahead) noexcept nogil:
     cdef Py_ssize_t left = ahead.quota
     cdef const char* line = ahead.next
     cdef const char* stop
+    if left == 0:
+        return
     ahead.calls += 1
     while left > 0:
         if line >= ahead.end:

@@ -49,12 +49,15 @@ cdef vec sigmoid_residuals(Batch batch) noexcept nogil:
     """
     cdef Py_ssize_t v
     cdef vec z, e, slope, lesser, weight, zero = vset(0), one = vset(1), loss = vset(0), excess = vset(0)
+    cdef real* exponentials = batch.scores.data + batch.scores.stride
+    for v in range(batch.vectors):  # two short loops overlap their iterations better than one long one
+        vstore(exponentials + v * LANES, exp_of_minus_abs(vload(batch.scores.data + v * LANES)))
     for v in range(batch.vectors):
         z, weight = vload(batch.scores.data + v * LANES), vload(batch.weights + v * LANES)
         slope = vsub(vif_less(z, zero, zero, one), vload(batch.targets.data + v * LANES))
-        e = exp_of_minus_abs(z)
+        e = vload(exponentials + v * LANES)
         lesser = vdiv(e, vadd(one, e))
-        if batch.unweighted and LANES >= 4:  # with fewer lanes, the product could overflow
+        if batch.unweighted and batch.vectors <= 64:  # with more, the product could overflow
             loss = vadd(loss, weighted(weight, vmul(slope, z)))
             e = weighted(weight, e)
             excess = vfma(excess, vadd(one, e), e)

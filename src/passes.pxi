@@ -1,5 +1,10 @@
 # The passes with weights, as Python calls them.
 
+cdef enum:
+    PACKED_COLUMNS = 32
+    PACKED_BYTES = 1 << 18
+
+
 @cython.final
 cdef class Pass:
     """A loss on a block of rows, with the working memory for passes over it. One thread may use it at a time.
@@ -11,7 +16,8 @@ cdef class Pass:
 
     cdef Plan plan
     cdef Crew crew
-    cdef Buffer parameters
+    cdef Buffer parameters, packed_cells
+    cdef Table packed_table
     cdef object kept_alive
     cdef const double* offset
     cdef Py_ssize_t batch_rows
@@ -28,6 +34,8 @@ cdef class Pass:
         plan.loss, plan.outputs, plan.columns = loss, outputs, rows.table.cells.columns
         self.offset = optional_vector("offset", offset, plan.columns)
         self.kept_alive = rows, weights, shift_copy, offset, None if y is None else self.view_targets(y)
+        if y is not None and batch_rows <= 0:
+            self.pack_if_small()
         lay_out(plan, batch_rows > 0)
         cdef Py_ssize_t used = 0
         reserve(&used, plan.weight_count * sizeof(real))
@@ -35,11 +43,28 @@ cdef class Pass:
         plan.weights.data, plan.intercepts = <real*>self.parameters.data, <double*>(self.parameters.data + used)
         self.batch_rows = min(batch_rows, plan.rows.length) if batch_rows > 0 else plan.rows.length
         self.crew = Crew.hire(
-            workload_of(plan, self.batch_rows),
+            workload_of(plan, self.batch_rows, batch_rows > 0),
             plan.scratch_bytes,
             1 if y is None else plan.weight_count + outputs + 1,
             threads,
         )
+        if batch_rows > 0 and self.crew.threads * self.crew.chunk_rows >= self.batch_rows:
+            plan.skip = max(self.batch_rows - self.crew.chunk_rows, 0)
+
+    cdef int pack_if_small(self) except -1:
+        """A table that stays in cache runs fastest from a copy that is stored by column, already shifted."""
+        cdef Selection* rows = &self.plan.rows
+        cdef Py_ssize_t columns = self.plan.columns, stride = packed_stride(rows.length), size = sizeof(real)
+        cdef Lookahead ahead
+        if rows.table.sparse or columns > PACKED_COLUMNS or columns * stride * size > PACKED_BYTES:
+            return 0
+        self.packed_cells = Buffer(columns * stride * size)
+        memset(&ahead, 0, sizeof(Lookahead))
+        pack_tile(rows, 0, rows.length, True, Panel(<real*>self.packed_cells.data, stride, 1), &ahead)
+        self.packed_table.cells = Matrix(self.packed_cells.data, rows.length, columns, size, stride * size, size == 8)
+        self.packed_table.packed = True
+        rows.table, rows.shifted = &self.packed_table, False
+        return 0
 
     cdef object view_targets(self, y):
         """Class numbers (int32, one dimension), or a column of floats for each output."""
@@ -91,6 +116,8 @@ cdef class Pass:
         cdef Buffer buffer = Buffer(plan.outputs * (plan.columns + 1) * sizeof(double))
         cdef double* gradient = <double*>buffer.data
         self.load(stepper.parameters, True)
+        if order is not None and plan.rows.table.packed:
+            raise ValueError("Only a pass that was made for batches takes an order.")
         reorder(&plan.rows, order)
         check_length("losses", losses.shape[0], steps)
         check_length("norms", norms.shape[0], steps)

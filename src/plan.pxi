@@ -6,12 +6,14 @@ cdef enum:
     FEW_OUTPUTS = 2
     MANY_OUTPUTS = 16  # from here, transposing a tile costs less than sums across lanes
     SPARSE_TILE_ROWS = 64
+    CACHED_CELLS = 1 << 22
 
 
 cdef struct Plan:
     Selection rows
     Loss loss
     Py_ssize_t columns, outputs, tile_rows
+    Py_ssize_t skip  # rows from the end of a thread's chunk of one batch to its chunk of the next
     bint by_column  # the layout of a tile
     Panel weights  # [output, column]; the gradient has the same layout
     Py_ssize_t weight_count  # with padding
@@ -33,11 +35,13 @@ cdef void choose_layout(Plan* plan, bint shuffled) noexcept nogil:
     cdef const Matrix* cells = &plan.rows.table.cells
     cdef Py_ssize_t row_bytes = max(plan.columns, 1) * sizeof(real), outputs = plan.outputs
     cdef bint narrow = 2 * plan.columns <= LANES if outputs <= FEW_OUTPUTS else plan.columns < 2 * LANES
-    plan.by_column = narrow or (stored_by_column(cells) and not shuffled)
+    plan.by_column = narrow or plan.rows.table.packed or (stored_by_column(cells) and not shuffled)
     if plan.rows.table.sparse:
         plan.tile_rows = SPARSE_TILE_ROWS
     elif outputs >= MANY_OUTPUTS:
         plan.tile_rows = 256 if 256 * outputs * sizeof(real) <= LARGE_TILE_BYTES else 128
+    elif plan.by_column and outputs == 1 and plan.columns <= 8:
+        plan.tile_rows = 64 * LANES if plan.rows.table.packed or plan.columns <= 4 else 32 * LANES
     elif plan.by_column:  # a very wide tile fits no cache anyway, and longer columns read faster
         plan.tile_rows = 256 if 256 * row_bytes <= 2 * LARGE_TILE_BYTES or row_bytes > TILE_BYTES else 64
     elif outputs <= FEW_OUTPUTS:
@@ -68,7 +72,7 @@ cdef void lay_out(Plan* plan, bint shuffled) noexcept nogil:
     plan.scratch_bytes = used
 
 
-cdef Workload workload_of(const Plan* plan, Py_ssize_t rows) noexcept nogil:
+cdef Workload workload_of(const Plan* plan, Py_ssize_t rows, bint shuffled) noexcept nogil:
     cdef const Table* table = plan.rows.table
     cdef double row_cells = plan.columns
     cdef Py_ssize_t fewest_rows = 256 if plan.outputs < MANY_OUTPUTS else 1024
@@ -76,6 +80,8 @@ cdef Workload workload_of(const Plan* plan, Py_ssize_t rows) noexcept nogil:
         row_cells = 1.0 + table.stored / <double>max(table.cells.rows, 1)
         fewest_rows = max(fewest_rows, <Py_ssize_t>(8 * plan.columns / row_cells))
         row_cells *= 16  # scalar work
+    elif shuffled and table.cells.rows * row_cells > CACHED_CELLS:
+        row_cells *= 24  # each row waits for memory
     return Workload(rows, plan.tile_rows, fewest_rows, (row_cells + 32) * (plan.outputs + 1) / 2)
 
 
@@ -111,11 +117,15 @@ cdef inline void add_scores(
     if plan.rows.table.sparse:
         sparse_scores(tile.sparse, tile.count, weights, outputs, scores)
     elif plan.by_column:
-        combine_rows(weights, outputs, tile.cells, plan.columns, tile.count, scores, False, ahead)
+        combine_rows(weights, outputs, tile.cells, plan.columns, tile.count, scores, ahead)
     elif outputs >= MANY_OUTPUTS:
-        combine_rows(weights, outputs, transposed(tile.cells), plan.columns, tile.count, scores, False, ahead)
+        combine_rows(weights, outputs, transposed(tile.cells), plan.columns, tile.count, scores, ahead)
     else:
         dot_rows(weights, outputs, tile.cells, tile.count, plan.columns, scores, ahead)
+
+
+cdef inline Py_ssize_t next_start(const Plan* plan, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    return start + plan.skip if start == stop else start
 
 
 cdef inline void score_tile(
@@ -128,7 +138,7 @@ cdef inline void score_tile(
     tile.start, tile.count = start, min(plan.tile_rows, stop - start)
     tile.vectors, tile.scores = ceil_div(tile.count, LANES), lines_at(plan, scratch, plan.scores)
     tile.cells, tile.sparse = room, SparseTile(NULL, NULL, NULL)
-    look_at(ahead, &plan.rows, start + tile.count, plan.tile_rows)
+    look_at(ahead, &plan.rows, next_start(plan, start + tile.count, stop), plan.tile_rows)
     if plan.rows.table.sparse:
         tile.sparse = load_sparse_tile(&plan.rows, start, tile.count, False, &plan.sparse, scratch)
     else:

@@ -189,6 +189,26 @@ cdef outlined combine_strip(
         combine_panel(4, a, a_rows, b, b_rows, out, ahead)
 
 
+cdef outlined combine_line(
+    Panel a, Panel b, Py_ssize_t b_rows, Py_ssize_t vectors, Panel out, Lookahead* ahead
+) noexcept nogil:
+    """One row of `out`, whose tiles are so quick that a call for each would double their cost."""
+    while vectors >= 4:
+        fetch_some(ahead)
+        combine_tile(1, 4, a, b, b_rows, out)
+        b.data += 4 * LANES
+        out.data += 4 * LANES
+        vectors -= 4
+    if vectors:
+        fetch_some(ahead)
+    if vectors == 1:
+        combine_tile(1, 1, a, b, b_rows, out)
+    elif vectors == 2:
+        combine_tile(1, 2, a, b, b_rows, out)
+    elif vectors == 3:
+        combine_tile(1, 3, a, b, b_rows, out)
+
+
 cdef outlined pack_panel(Panel b, Py_ssize_t depth, Py_ssize_t length, Py_ssize_t width, real* out) noexcept nogil:
     """Copy `depth` rows of `width` vectors. If `b` is stored by column, only `length` of those exist."""
     cdef Py_ssize_t j, v, t, stride = width * LANES
@@ -210,7 +230,16 @@ cdef outlined pack_panel(Panel b, Py_ssize_t depth, Py_ssize_t length, Py_ssize_
                 out[j * stride + t] = b.data[t * b.step + j]
 
 
-cdef outlined combine_rows(
+cdef inline void combine_rows(
+    Panel a, Py_ssize_t a_rows, Panel b, Py_ssize_t b_rows, Py_ssize_t length, Panel out, Lookahead* ahead
+) noexcept nogil:
+    if a_rows == 1 and b_rows <= COMBINE_SPAN and b.step == 1:
+        combine_line(a, b, b_rows, ceil_div(length, LANES), out, ahead)
+    else:
+        combine_panels(a, a_rows, b, b_rows, length, out, False, ahead)
+
+
+cdef outlined combine_panels(
     Panel a, Py_ssize_t a_rows, Panel b, Py_ssize_t b_rows, Py_ssize_t length, Panel out,
     bint upper_only, Lookahead* ahead,
 ) noexcept nogil:

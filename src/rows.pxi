@@ -9,6 +9,7 @@ cdef struct Matrix:  # float32 or float64, with any strides (in bytes)
 cdef struct Table:
     Matrix cells  # of a sparse table: its shape, and its stored values
     bint sparse
+    bint packed  # a small table's copy, by column, in whole vectors
     const void* indices
     const void* starts
     bint long_indices

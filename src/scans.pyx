@@ -80,6 +80,20 @@ def look_up(const int32_t[::1] codes not None, const entry_type[::1] table not N
         out[i] = table[codes[i]]
 
 
+def shuffled_range(uint64_t seed, Py_ssize_t[::1] out not None):
+    """Write 0, 1, 2 ... in a random order: Fisher and Yates's shuffle, on a hash of the position."""
+    cdef Py_ssize_t i, other
+    cdef uint64_t bits
+    with nogil:
+        for i in range(out.shape[0]):
+            bits = (seed + <uint64_t>i) * <uint64_t>0x9E3779B97F4A7C15ULL
+            bits = (bits ^ (bits >> 32)) * <uint64_t>0xD6E8FEB86659FD93ULL
+            bits = (bits ^ (bits >> 32)) * <uint64_t>0xD6E8FEB86659FD93ULL
+            other = min(<Py_ssize_t>(<int64_t>(bits >> 11) * (1.0 / 9007199254740992.0) * (i + 1)), i)
+            out[i] = out[other]
+            out[other] = i
+
+
 def add_by_code(const int32_t[::1] codes not None, const double[::1] weights, double[::1] totals not None):
     """Add each row's weight, or 1, to the total of its code."""
     cdef Py_ssize_t i

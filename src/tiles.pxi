@@ -23,7 +23,7 @@ cdef inline Panel load_tile(
     if rows.order == NULL and not rows.shifted and item_size(cells) == size:
         first = <real*>(cells.data + start * cells.row_stride)
         if by_column:
-            if cells.row_stride == size and start + round_up(count, LANES) <= cells.rows:
+            if cells.row_stride == size and (rows.table.packed or start + round_up(count, LANES) <= cells.rows):
                 return Panel(first, cells.column_stride // size, 1)
         elif cells.column_stride == size and cells.row_stride == cells.columns * size:
             if (cells.rows - start - count) * cells.columns >= LANES:

@@ -27,7 +27,6 @@ from gdcore.sources.block import Block
 RUNAWAY = 1e6  # times its start: a loss that has diverged, though it is still finite
 BURST_SECONDS = 0.03  # of steps in one call to the kernels
 CHECKS_PER_DOUBLING = 4  # of the iterations, so a run goes on at most a quarter longer than it needs
-PACKED_CELLS, PACKED_COLUMNS = 1 << 16, 32  # a table this small runs fastest from a copy stored by column
 ONLINE_CALLS = 10  # the automatic rate of partial_fit falls as 1 / sqrt(1 + calls / this)
 WARM_UP_ROWS = 20  # ... after rising over this many rows, fewer than which may misjudge a column's spread
 PLATEAU_EPOCHS = 2  # with no new low, after which the automatic rate of mini-batches is halved
@@ -82,7 +81,7 @@ class GradientDescent:
             least_loss=problem.zero_loss,
             first_loss=memory["first_loss"],
         )
-        self._block = _packed(problem.blocks.in_memory())
+        self._block = problem.blocks.in_memory()
         step_seconds = (problem.pass_seconds - CALL_SECONDS) / batches + 5e-9 * self._parameters.size + 2e-7
         self._burst = int(BURST_SECONDS / step_seconds) + 1
 
@@ -211,9 +210,3 @@ class GradientDescent:
                 first, last = first - len(order), last - len(order)
                 if last <= 0:
                     return
-
-
-def _packed(block: Block | None) -> Block | None:
-    if block is None or block.sparse or block.X.size > PACKED_CELLS or block.X.shape[1] > PACKED_COLUMNS:
-        return block
-    return replace(block, X=np.asfortranarray(block.X))

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from gdcore._native import scans
 from gdcore.sources.block import Block
 
 Item = TypeVar("Item")
@@ -67,4 +68,8 @@ class MemorySource(Source[Item]):
 
 
 def row_order(rows: int, rng: np.random.Generator | None) -> np.ndarray:
-    return np.arange(rows) if rng is None else rng.permutation(rows)
+    if rng is None:
+        return np.arange(rows)
+    order = np.empty(rows, np.intp)
+    scans.shuffled_range(rng.integers(2**63), order)
+    return order
