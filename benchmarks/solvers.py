@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 import time
 from collections.abc import Callable
 from functools import partial
@@ -9,12 +10,13 @@ from typing import Any
 
 import numpy as np
 from glum import GeneralizedLinearRegressor
+from report import duration
 from scipy.special import logsumexp
 from sklearn import linear_model
 
 import gdcore
 
-TOLERANCES = (1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-8)
+TOLERANCES = (1e-2, 1e-3, 1e-4, 1e-5, 1e-7)
 Maker = Callable[[float, int], Any]  # of an estimator, from a tolerance and a limit on iterations
 
 
@@ -43,9 +45,7 @@ def classifiers(rows: int) -> dict[str, Maker]:
         return LogisticRegression(tol=tol, max_iter=max_iter)
 
     def glum(tol: float, max_iter: int) -> Any:
-        return GeneralizedLinearRegressor(
-            family="binomial", alpha=1 / rows, gradient_tol=tol, max_iter=max_iter
-        )
+        return GeneralizedLinearRegressor(family="binomial", alpha=1 / rows, gradient_tol=tol, max_iter=max_iter)
 
     def liblinear(tol: float, max_iter: int) -> Any:  # which penalises the intercept unless that is scaled up
         return scikit_learn("liblinear", tol, max_iter).set_params(intercept_scaling=100)
@@ -63,6 +63,23 @@ def regressors() -> dict[str, Maker]:
     return {"intelex": intelex, "Ridge": lambda tol, max_iter: linear_model.Ridge(1e-9, copy_X=True)}
 
 
+def timed_fit(model: Any, X: Any, y: np.ndarray, limit: float) -> float | None:
+    """The seconds that a fit takes, or None if it is cut off at `limit`."""
+
+    def give_up(*_: Any) -> None:
+        raise TimeoutError
+
+    signal.signal(signal.SIGALRM, give_up)
+    start = time.perf_counter()
+    try:
+        signal.setitimer(signal.ITIMER_REAL, limit)
+        model.fit(X, y)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    except TimeoutError:
+        return None
+    return time.perf_counter() - start
+
+
 def race_to_optimum(
     race: Any,
     work: str,
@@ -70,35 +87,35 @@ def race_to_optimum(
     names: list[str] | None = None,
     *,
     close: float = 1e-6,
-    patience: float = 5.0,
+    patience: float = 10.0,
     max_iter: int = 200,
     tolerances: tuple[float, ...] = TOLERANCES,
     **options: Any,
 ) -> Any:
-    """A peer is given up once a fit of it that is not `close` takes `patience` seconds, or longer than the best."""
+    """A peer is given up once one fit takes `patience` seconds, or twice the time of the best so far."""
     X, y = data
     linear = y.dtype.kind == "f"
-    ours = (gdcore.LinearRegression if linear else gdcore.LogisticRegression)()
-    l2 = ours.fit(X, y).l2_
-    least = objective(type(ours)(tol=1e-10).fit(X, y), X, y, l2)
-    makers, gaps = (
-        regressors() if linear else classifiers(len(y)),
-        [f"gap {objective(ours, X, y, l2) / least - 1:.0e}"],
-    )
-    assert ours.converged_ and objective(ours, X, y, l2) < least * (1 + 1e-6)
-    reached, short, known = {}, {}, {}
+    ours = (gdcore.LinearRegression if linear else gdcore.LogisticRegression)().fit(X, y)
+    least = objective(type(ours)(tol=1e-10).fit(X, y), X, y, ours.l2_)
+    our_gap = objective(ours, X, y, ours.l2_) / least - 1
+    assert ours.converged_ and our_gap < 1e-6
+    makers, peers, known, notes = regressors() if linear else classifiers(len(y)), {}, {}, [f"gap {our_gap:.0e}"]
     for name in names or makers:
+        limit, note = min([patience, *(2 * took + 0.1 for took in known.values())]), ""
         for tol in tolerances:
-            peer, start = makers[name](tol, max_iter), time.perf_counter()
-            took = peer.fit(X, y) and time.perf_counter() - start
-            gap = objective(peer, X, y, l2) / least - 1
-            assert gap > -1e-8, f"{name} found a lower J than gdcore's tightest fit"
-            if gap <= close or took > min([patience, *(max(1.5 * known[best], 0.05) for best in reached)]):
+            peer = makers[name](tol, max_iter)
+            if (took := timed_fit(peer, X, y, limit)) is None:
+                note = note or f"{name} over {duration(limit)}"
                 break
-        label = f"{name} (gap {gap:.0e})"
-        (reached if gap <= close else short)[label], known[label] = partial(peer.fit, X, y), took
-    if not reached:
-        gaps.append("no peer gets close enough")
-    result = race(work, lambda: ours.fit(X, y), reached or short, known=known, **options)
-    result.notes += [f"{label} gave up after {known[label]:.2g} s" for label in short if reached] + gaps
+            gap = objective(peer, X, y, ours.l2_) / least - 1
+            assert gap > -1e-8, f"{name} found a lower J than gdcore's tightest fit"
+            label, note = f"{name} (gap {gap:.0e})", f"{name} only to {gap:.0e} in {duration(took)}"
+            if gap <= close:
+                peers[label], known[label], note = partial(peer.fit, X, y), took, ""
+                break
+        notes += [note] if note else []
+    if not peers:  # the ratio is then against a worse answer
+        peers[f"{label}, not close enough"] = partial(peer.fit, X, y)
+    result = race(work, lambda: ours.fit(X, y), peers, known=known, **options)
+    result.notes += notes
     return result

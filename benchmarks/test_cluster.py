@@ -27,12 +27,8 @@ def data() -> Iterator[tuple[datasets.Data, tuple[da.Array, da.Array]]]:
         def spread(array: Any) -> da.Array:
             pieces = array.reshape(PARTITIONS, -1, *array.shape[1:])
             workers = list(client.scheduler_info()["workers"])
-            futures = [
-                client.scatter(piece, workers=[workers[i % 2]], hash=False) for i, piece in enumerate(pieces)
-            ]
-            return da.concatenate(
-                [da.from_delayed(f, pieces.shape[1:], array.dtype) for f in futures]
-            ).persist()
+            futures = [client.scatter(piece, workers=[workers[i % 2]], hash=False) for i, piece in enumerate(pieces)]
+            return da.concatenate([da.from_delayed(f, pieces.shape[1:], array.dtype) for f in futures]).persist()
 
         lazy = spread(X), spread(y)
         wait(lazy)

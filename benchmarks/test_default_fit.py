@@ -18,38 +18,30 @@ import gdcore
 def test_a_million_rows(race: Any, scaled: str, target: float) -> None:
     X, y = datasets.made_up(10**6, 100, correlation=0.9)
     X = datasets.unscaled(X) if scaled == "unscaled" else X
-    names = ["newton-cholesky", "glum", "intelex", "lbfgs", "newton-cg"] + ["liblinear"] * (
-        scaled == "correlated"
-    )
-    options = {"target": target, "headline": f"fit, logistic, 1M x 100 {scaled}", "max_iter": 100}
+    names = ["newton-cholesky", "glum"][:: 1 if scaled == "correlated" else -1] + ["intelex", "lbfgs", "newton-cg"]
+    options = {"target": target, "headline": f"fit, logistic, 1M x 100 {scaled}", "max_iter": 100, "rounds": 3}
     result = race_to_optimum(race, f"logistic, 1,000,000 x 100 {scaled}", (X, y), names, **options)
     result.notes.append(extra_memory(lambda: gdcore.LogisticRegression().fit(X, y), X))
 
 
 def test_flights(race: Any) -> None:
-    options = {"target": 4, "headline": "fit, logistic, flights", "max_iter": 100}
+    options = {"target": 4, "headline": "fit, logistic, flights", "max_iter": 100, "rounds": 3}
     race_to_optimum(race, "logistic, flights", datasets.flights(), **options)
 
 
 def test_fashion_mnist(race: Any) -> None:
     options = {"target": 10, "headline": "fit, softmax, Fashion-MNIST", "rounds": 1, "close": 1e-4}
-    options |= {"patience": 40, "max_iter": 3000, "tolerances": (1e-4, 3e-5, 1e-5, 3e-6)}
-    race_to_optimum(
-        race, "softmax, Fashion-MNIST", datasets.fashion_mnist(), ["intelex", "newton-cg"], **options
-    )
+    options |= {"patience": 60, "max_iter": 3000, "tolerances": (1e-4, 3e-5, 1e-5, 3e-6)}
+    race_to_optimum(race, "softmax, Fashion-MNIST", datasets.fashion_mnist(), ["intelex", "newton-cg"], **options)
 
 
 def test_linear(race: Any) -> None:
     data = datasets.made_up(10**6, 100, 0, correlation=0.9)
-    race_to_optimum(
-        race, "linear, 1,000,000 x 100", data, target=1, headline="fit, linear, 1M x 100", rounds=9
-    )
+    race_to_optimum(race, "linear, 1,000,000 x 100", data, target=1, headline="fit, linear, 1M x 100", rounds=9)
 
 
 def test_a9a(race: Any) -> None:
-    race_to_optimum(
-        race, "logistic, a9a, sparse", datasets.a9a(), target=1, headline="fit, logistic, a9a, sparse"
-    )
+    race_to_optimum(race, "logistic, a9a, sparse", datasets.a9a(), target=1, headline="fit, logistic, a9a, sparse")
 
 
 @pytest.mark.parametrize("cells", ["tf-idf", "counts"])

@@ -78,9 +78,7 @@ def test_a_fit_beside_online_learners(race: Any, folder: Path) -> None:
             frame = pl.read_csv(path, infer_schema=False)
             cells = [pl.format(f"{i}:{{}}", name) for i, name in enumerate(frame.columns[:-1])]
             label = pl.col("y").replace_strict({"0": "-1 |", "1": "1 |"})
-            frame.select(label, *cells).write_csv(
-                file, include_header=False, separator=" ", quote_style="never"
-            )
+            frame.select(label, *cells).write_csv(file, include_header=False, separator=" ", quote_style="never")
 
     def sgd() -> None:
         model = models["SGDClassifier"] = SGDClassifier("log_loss", alpha=1 / (FILES * ROWS), average=True)
@@ -100,11 +98,7 @@ def test_a_fit_beside_online_learners(race: Any, folder: Path) -> None:
         models["gdcore"] = fit(folder)
 
     peers = {"pandas and SGDClassifier": sgd, "Vowpal Wabbit": wabbit}
-    result = race(
-        "the same, beside online learners", ours, peers, target=1, rounds=1, headline="fit from 2 GB of CSV"
-    )
+    result = race("the same, beside online learners", ours, peers, target=1, rounds=1, headline="fit from 2 GB of CSV")
     X, y = gdcore.read_table(paths, dtype=np.float32)
     X, y = X.to_numpy(), y.to_numpy()
-    result.notes += [
-        f"{name} ends at {objective(model, X, y, 1 / len(y)):.7f}" for name, model in models.items()
-    ]
+    result.notes += [f"{name} ends at {objective(model, X, y, 1 / len(y)):.7f}" for name, model in models.items()]

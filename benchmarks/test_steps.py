@@ -61,9 +61,7 @@ def test_softmax(race: Any) -> None:
 def test_few_rows(race: Any, peer: str, target: float) -> None:
     work, (X, y) = "10,001 steps, logistic, 759 x 8", datasets.made_up(759, 8)
     headline = work if peer == "JAX" else None
-    race_steps(
-        race, work, (X / np.float32(3), y), 2, 10_001, only=peer, target=target, headline=headline, rounds=9
-    )
+    race_steps(race, work, (X / np.float32(3), y), 2, 10_001, only=peer, target=target, headline=headline, rounds=9)
 
 
 @pytest.mark.parametrize("peer", ["SGDClassifier", "PyTorch with autograd", "PyTorch by hand"])
@@ -90,9 +88,7 @@ def test_an_epoch_of_mini_batches(race: Any, peer: str) -> None:
             optimiser.step()
 
     ours = gdcore.LogisticRegression(learning_rate=RATE, batch_size=256, max_iter=1, tol=None)
-    sgd = SGDClassifier(
-        "log_loss", penalty=None, learning_rate="constant", eta0=RATE / 256, max_iter=1, tol=None
-    )
+    sgd = SGDClassifier("log_loss", penalty=None, learning_rate="constant", eta0=RATE / 256, max_iter=1, tol=None)
     peers = {"SGDClassifier": lambda: sgd.fit(X, y), "PyTorch with autograd": with_autograd, "PyTorch by hand": by_hand}
     work = "an epoch in batches of 256, 1,000,000 x 100"
     headline = "an epoch in batches of 256, 1M x 100" if peer == "PyTorch by hand" else None

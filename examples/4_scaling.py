@@ -28,9 +28,7 @@ except gdcore.DivergenceError as error:
 
 # The pipeline scales the columns. The wrapper scales the target, and turns predictions back into dollars.
 descent = gdcore.LinearRegression(learning_rate=0.3, tol=None)
-model = TransformedTargetRegressor(
-    make_pipeline(gdcore.MinMaxScaler(), descent), transformer=gdcore.MinMaxScaler()
-)
+model = TransformedTargetRegressor(make_pipeline(gdcore.MinMaxScaler(), descent), transformer=gdcore.MinMaxScaler())
 dollars = model.fit(X, close).predict(X)
 print("Scaled:")
 for actual, predicted in zip(close, dollars, strict=True):

@@ -19,9 +19,7 @@ decay = gdcore.ExponentialDecay(0.03, decay_steps=280, decay_rate=0.5, staircase
 figure, axes = plt.subplots(1, 2, figsize=(9, 3.8), sharey=True, layout="constrained")
 models = {}
 for ax, (name, rate) in zip(axes, {"Constant rate": 0.03, "Exponential decay": decay}.items(), strict=True):
-    model = gdcore.LinearRegression(
-        learning_rate=rate, l2=0.1, batch_size=16, max_iter=80, tol=None, random_state=0
-    )
+    model = gdcore.LinearRegression(learning_rate=rate, l2=0.1, batch_size=16, max_iter=80, tol=None, random_state=0)
     models[name] = model.fit(X, y)
     print(f"{name}: the last pass has a loss of {model.history_.loss[-1]:.3f}")
     gdcore.plot.history(model, ax=ax).set_title(name)

@@ -22,9 +22,7 @@ with TemporaryDirectory() as folder:
         print(f"{stream.n_rows} rows in batches of {sizes}")
 
         # fit draws the batches...
-        model = gdcore.LinearRegression(
-            learning_rate=0.02, batch_size=10, max_iter=20, tol=None, random_state=0
-        )
+        model = gdcore.LinearRegression(learning_rate=0.02, batch_size=10, max_iter=20, tol=None, random_state=0)
         model.fit(stream)
 
         # ...or a loop of your own does.

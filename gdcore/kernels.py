@@ -31,9 +31,7 @@ __all__ = ["all_finite", "hypothesis", "l2_update", "loss_and_gradient", "sigmoi
 _LOSSES = {"squared": SQUARED, "sigmoid": SIGMOID, "softmax": SOFTMAX}
 
 
-def hypothesis(
-    X: Any, coef: ArrayLike, intercept: ArrayLike = 0.0, *, n_threads: int | None = None
-) -> np.ndarray:
+def hypothesis(X: Any, coef: ArrayLike, intercept: ArrayLike = 0.0, *, n_threads: int | None = None) -> np.ndarray:
     """``X @ coef.T + intercept``
 
     Examples
@@ -69,9 +67,7 @@ def softmax(scores: ArrayLike) -> np.ndarray:
     """
     values = _floats(scores)
     if not values.ndim or not values.shape[-1]:
-        raise ValueError(
-            f"scores needs a last axis with a score for each class, but its shape is {values.shape}."
-        )
+        raise ValueError(f"scores needs a last axis with a score for each class, but its shape is {values.shape}.")
     return _probabilities(values.reshape(-1, values.shape[-1]), SOFTMAX).reshape(values.shape)
 
 
@@ -184,9 +180,7 @@ def _targets(y: ArrayLike, loss: str, rows: int, outputs: int) -> np.ndarray:
     if loss == "softmax" and values.shape in ((rows,), (rows, 1)):
         if not (valid := np.isin(values, np.arange(outputs))).all():
             row = int(valid.argmin())
-            raise ValueError(
-                f"y is {values.flat[row]:g} in row {row}, but the classes are 0 to {outputs - 1}."
-            )
+            raise ValueError(f"y is {values.flat[row]:g} in row {row}, but the classes are 0 to {outputs - 1}.")
         return values.ravel().astype(np.int32)
     if values.shape != (rows, outputs) and not (outputs == 1 and values.shape == (rows,)):
         raise ValueError(f"y has shape {values.shape}, but X has {rows} rows and coef has {outputs} outputs.")

@@ -57,9 +57,7 @@ class Problem:
 
     @cached_property
     def target_moments(self) -> Moments:
-        return self.blocks.reduce(
-            lambda b: Moments.of(Block(b.y, None, b.weights, 0, b.threads)), Moments.merge
-        )
+        return self.blocks.reduce(lambda b: Moments.of(Block(b.y, None, b.weights, 0, b.threads)), Moments.merge)
 
     @property
     def most_curvature(self) -> float:
@@ -169,9 +167,7 @@ class CentredObjective(Objective):
             if problem.loss == SQUARED and problem.null_model[1]:
                 spreads = np.append(spreads, np.sqrt(problem.null_model[1]))
             double = bool(((spreads < FLOAT32_SIZES[0]) | (spreads > FLOAT32_SIZES[1])).any())
-        self.hypothesis = Hypothesis(
-            problem.loss, problem.outputs, double, shift if shift.any() else None, self.offset
-        )
+        self.hypothesis = Hypothesis(problem.loss, problem.outputs, double, shift if shift.any() else None, self.offset)
 
     def use_double(self) -> None:
         self.hypothesis = replace(self.hypothesis, double=True)

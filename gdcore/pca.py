@@ -127,12 +127,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer):
             )
 
 
-Decomposition = tuple[
-    np.ndarray, np.ndarray, np.ndarray
-]  # the mean; sums of squares, falling; their directions
-Scatter = tuple[
-    float, np.ndarray, np.ndarray
-]  # the rows' count, their mean, and the sum of outer products about it
+Decomposition = tuple[np.ndarray, np.ndarray, np.ndarray]  # the mean; sums of squares, falling; their directions
+Scatter = tuple[float, np.ndarray, np.ndarray]  # the rows' count, their mean, and the sum of outer products about it
 
 
 def _scatter(block: Block) -> Scatter:

@@ -100,9 +100,7 @@ class Scaler(OneToOneFeatureMixin, Transformer):
 
     def _check_sparse(self) -> None:
         if not self._takes_sparse():
-            raise ValueError(
-                "Shifting a sparse matrix would make it dense. Use StandardScaler(with_mean=False)."
-            )
+            raise ValueError("Shifting a sparse matrix would make it dense. Use StandardScaler(with_mean=False).")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -200,13 +198,8 @@ class MinMaxScaler(Scaler):
         return self.feature_range if self.clip else UNBOUNDED
 
     def _check_options(self) -> None:
-        if (
-            np.shape(self.feature_range) != (2,)
-            or not -np.inf < self.feature_range[0] < self.feature_range[1] < np.inf
-        ):
-            raise ValueError(
-                f"feature_range must be a low and then a higher number, not {self.feature_range!r}."
-            )
+        if np.shape(self.feature_range) != (2,) or not -np.inf < self.feature_range[0] < self.feature_range[1] < np.inf:
+            raise ValueError(f"feature_range must be a low and then a higher number, not {self.feature_range!r}.")
 
 
 def _or_one(sizes: np.ndarray) -> np.ndarray:

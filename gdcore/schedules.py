@@ -19,9 +19,7 @@ def _check(name: str, value: Any, *, positive: bool = False, most: float = math.
     if not (isinstance(value, Real) and math.isfinite(value) and 0 <= float(value) <= most) or (
         positive and value == 0
     ):
-        bounds = ("above 0" if positive else "at least 0") + (
-            f" and at most {most}" if most < math.inf else ""
-        )
+        bounds = ("above 0" if positive else "at least 0") + (f" and at most {most}" if most < math.inf else "")
         raise ValueError(f"{name} must be a number {bounds}, not {value!r}.")
 
 
@@ -168,8 +166,7 @@ class PiecewiseConstantDecay(Schedule):
                 _check(f"Each of {name}", number)
         if len(self.values) != len(self.boundaries) + 1:
             raise ValueError(
-                f"{len(self.boundaries)} boundaries need {len(self.boundaries) + 1} values, "
-                f"not {len(self.values)}."
+                f"{len(self.boundaries)} boundaries need {len(self.boundaries) + 1} values, not {len(self.values)}."
             )
         if np.any(np.diff(self.boundaries) <= 0):
             raise ValueError(f"boundaries must increase, but they are {self.boundaries}.")

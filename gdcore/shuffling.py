@@ -52,9 +52,7 @@ def windows(
         yield window
 
 
-def _random_slices(
-    lengths: np.ndarray, window_rows: int, rng: np.random.Generator
-) -> Iterator[tuple[int, int, int]]:
+def _random_slices(lengths: np.ndarray, window_rows: int, rng: np.random.Generator) -> Iterator[tuple[int, int, int]]:
     """Cut the rows into equal strata, and take a random slice of each in turn.
 
     A plain permutation of the slices would let the share of a class wander from window to window

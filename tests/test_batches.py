@@ -17,9 +17,7 @@ KINDS = [
 
 @pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, sparse.csr_array])
 @pytest.mark.parametrize(("model", "kind", "classes"), KINDS)
-def test_batches_in_order_match_a_numpy_loop_and_schedules_count_updates(
-    isa, dtype, form, model, kind, classes
-):
+def test_batches_in_order_match_a_numpy_loop_and_schedules_count_updates(isa, dtype, form, model, kind, classes):
     decay = gdcore.InverseTimeDecay(0.02, 4, 1.0)
     for columns, size in [(2, 1), (3, 17), (21, 40), (170, 33)]:
         X, y = made_up(103, columns, classes, dtype=dtype)
@@ -53,8 +51,7 @@ def test_shuffles_are_seeded_and_visit_each_row_once():
         "tol": None,
     }
     first, again, other = (
-        LinearRegression(random_state=seed, fit_intercept=False, **options).fit(X, y).coef_
-        for seed in (1, 1, 2)
+        LinearRegression(random_state=seed, fit_intercept=False, **options).fit(X, y).coef_ for seed in (1, 1, 2)
     )
     np.testing.assert_allclose(np.sort(1 / first), np.arange(1, 51))
     assert np.array_equal(first, again) and not np.array_equal(first, other)

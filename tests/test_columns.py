@@ -31,11 +31,7 @@ def data(rng):
 
 
 def target(data):
-    return (
-        data["size"]
-        + 5 * data["new"]
-        + [{"red": 3, "green": -1, "blue": 0, None: -2}[c] for c in data["colour"]]
-    )
+    return data["size"] + 5 * data["new"] + [{"red": 3, "green": -1, "blue": 0, None: -2}[c] for c in data["colour"]]
 
 
 @pytest.mark.parametrize("frame", FRAMES)
@@ -49,9 +45,7 @@ def test_text_is_one_hot_and_a_missing_value_is_a_level(frame, data):
         "colour=<missing>": -2,
         "new": 5,
     }
-    assert dict(zip(model.encoded_feature_names_, model.coef_, strict=True)) == pytest.approx(
-        expected, abs=1e-9
-    )
+    assert dict(zip(model.encoded_feature_names_, model.coef_, strict=True)) == pytest.approx(expected, abs=1e-9)
     assert model.feature_names_in_.tolist() == list(data) and model.n_features_in_ == 3
 
 
@@ -62,9 +56,7 @@ def test_later_tables_are_matched_by_name(frame, data):
     later = {"id": [7, 8], "new": [True, False], "colour": ["red", "red"], "size": [1, 2]}
     np.testing.assert_allclose(model.predict(frame(later)) - at_zero, [9, 5])
     with pytest.warns(UserWarning, match="'colour' has levels that were not seen in training: 'pink'"):
-        np.testing.assert_allclose(
-            model.predict(frame(later | {"colour": ["pink", "red"]})) - at_zero, [6, 5]
-        )
+        np.testing.assert_allclose(model.predict(frame(later | {"colour": ["pink", "red"]})) - at_zero, [6, 5])
     del later["size"]
     with pytest.raises(ValueError, match="lacks the column 'size'"):
         model.predict(frame(later))
@@ -119,9 +111,7 @@ def test_missing_numbers_get_the_weighted_training_mean(form):
 
 def test_by_default_a_missing_number_is_an_error_with_its_remedies():
     X = pl.DataFrame({"kind": list("abab"), "rooms": [1, None, 3, None]})
-    with pytest.raises(
-        ValueError, match="'rooms' of X has 2 missing.*row 1.*missing=\"mean\".*drop_missing=True"
-    ):
+    with pytest.raises(ValueError, match=r"'rooms' of X has 2 missing.*row 1.*missing=.mean.*drop_missing=True"):
         LinearRegression().fit(X, [1, 2, 3, 4])
 
 

@@ -22,9 +22,7 @@ MODELS = {
 def test_run_prints_the_same_losses_and_gets_its_status(name, dtype, isa, request):
     run = RUNS[name]
     if "file" in run:
-        X, y = gdcore.read_table(
-            request.getfixturevalue("reference_data") / "course" / run["file"], dtype=dtype
-        )
+        X, y = gdcore.read_table(request.getfixturevalue("reference_data") / "course" / run["file"], dtype=dtype)
     else:
         X, y = np.array(run["X"], dtype), run["y"]
     model = MODELS[run["model"]](learning_rate=run["learning_rate"], max_iter=run["max_iter"], tol=None)
@@ -39,9 +37,7 @@ def test_run_prints_the_same_losses_and_gets_its_status(name, dtype, isa, reques
             model.fit(X, y, **start)
         history, diagnosis = model.history_, model.diagnosis_
     assert diagnosis.status == outcome
-    np.testing.assert_allclose(
-        history.loss[list(map(int, run["loss"]))], list(run["loss"].values()), run["rtol"]
-    )
+    np.testing.assert_allclose(history.loss[list(map(int, run["loss"]))], list(run["loss"].values()), run["rtol"])
     if "accuracy" in run:
         assert model.score(X, y) == pytest.approx(run["accuracy"])
 

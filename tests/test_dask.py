@@ -39,9 +39,7 @@ def sorted_table(classes, dtype=np.float64):
     return (X * [1, 10, 100, 1e3, 1e4] + 50).astype(dtype)[np.argsort(y)], np.sort(y)
 
 
-@pytest.mark.parametrize(
-    ("model", "classes"), [(LinearRegression, 0), (LogisticRegression, 2), (SoftmaxRegression, 3)]
-)
+@pytest.mark.parametrize(("model", "classes"), [(LinearRegression, 0), (LogisticRegression, 2), (SoftmaxRegression, 3)])
 def test_uneven_empty_and_sorted_partitions_chunked_unlike_y(client, model, classes, dtype):
     X, y = sorted_table(classes, dtype)
     weights = np.arange(12_000.0) % 3
@@ -91,7 +89,7 @@ def test_a_nan_in_one_partition_is_named(client):
     X, y = sorted_table(2)
     X[9000, 3] = np.nan
     frame = dd.from_pandas(pd.DataFrame(X, columns=list("abcde")), 4)
-    with pytest.raises(ValueError, match="Column 'd' of X has 1 missing.* row 9,000"):
+    with pytest.raises(ValueError, match=r"Column 'd' of X has 1 missing.* row 9,000"):
         LogisticRegression().fit(frame, y)
 
 
@@ -129,9 +127,7 @@ def test_without_a_client_it_uses_the_local_scheduler():
     X, y = sorted_table(2)
     lazy = da.from_array(X, (300, 5)), da.from_array(y, 300)  # enough partitions for two levels of sums
     assert gap(LogisticRegression().fit(*lazy), X, y) < 1e-6
-    assert LogisticRegression(early_stopping=True, random_state=0).fit(*lazy).history_.val_loss[-1] < np.log(
-        2
-    )
+    assert LogisticRegression(early_stopping=True, random_state=0).fit(*lazy).history_.val_loss[-1] < np.log(2)
     with pytest.raises(ValueError, match="Mini-batches do not work on Dask"):
         LogisticRegression(batch_size=10).fit(*lazy)
     with pytest.raises(ValueError, match="12,000 rows, but y has 11,999"):

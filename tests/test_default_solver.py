@@ -28,9 +28,7 @@ def test_bundled_data_matches_scikit_learn_at_its_tightest(name, isa):
     theirs = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(X, y)
     theirs.l2_ = 1 / len(y)
     assert ours.converged_ and loss_of(ours, X, y) < loss_of(theirs, X, y) * (1 + 1e-6)
-    np.testing.assert_allclose(
-        ours.predict_proba(X), theirs.predict_proba(X), atol=1e-3 if name == "digits" else 1e-7
-    )
+    np.testing.assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-3 if name == "digits" else 1e-7)
     np.testing.assert_allclose(np.exp(ours.predict_log_proba(X)), ours.predict_proba(X), atol=1e-14)
     assert ours.decision_function(X).shape == theirs.decision_function(X).shape
 
@@ -134,18 +132,14 @@ def test_random_shapes_scales_offsets_and_weights(
 ):
     rng = np.random.default_rng(seed)
     X, y = made_up(rows, columns, classes, seed, strength=rng.uniform(0, 5))
-    X = form(
-        (X * (X > -1) + offset * rng.standard_normal(columns)) * 10 ** rng.uniform(-decades, decades, columns)
-    )
+    X = form((X * (X > -1) + offset * rng.standard_normal(columns)) * 10 ** rng.uniform(-decades, decades, columns))
     assert_optimal(X, y, rng.lognormal(0, 2, rows) if weighted else None, fit_intercept=fit_intercept)
 
 
 @pytest.mark.parametrize("model", [LogisticRegression, SoftmaxRegression])
 def test_known_probabilities_whatever_the_units(model):
     for X in (G[0], 1.7e9 + 1e7 * G[0]):
-        np.testing.assert_allclose(
-            model(l2=0).fit(X, G[1]).predict_proba(X[3:5])[:, 1], [0.25, 0.75], atol=1e-12
-        )
+        np.testing.assert_allclose(model(l2=0).fit(X, G[1]).predict_proba(X[3:5])[:, 1], [0.25, 0.75], atol=1e-12)
 
 
 @pytest.mark.parametrize("options", [{}, {"learning_rate": 2.0, "tol": 1e-14}])
@@ -154,9 +148,7 @@ def test_rows_of_weight_zero_count_for_nothing(options, dtype):
     if options and dtype == np.float32:
         options = options | {"tol": None}
     model = LogisticRegression(l2=0, **options).fit(X, y, [1] * 8 + [0, 0])
-    np.testing.assert_allclose(
-        [model.coef_[0, 0], model.intercept_[0]], np.log(3) * np.array([2, -1]), rtol=1e-5
-    )
+    np.testing.assert_allclose([model.coef_[0, 0], model.intercept_[0]], np.log(3) * np.array([2, -1]), rtol=1e-5)
 
 
 def test_separable_classes_warn_with_finite_weights_unless_there_is_a_penalty():
@@ -190,17 +182,13 @@ def test_weights_are_scikit_learns(class_weight, rng):
     weights = rng.integers(0, 4, 300)
     ours = LogisticRegression(class_weight=class_weight).fit(X, y, weights)
     theirs = linear_model.LogisticRegression(class_weight=class_weight, solver="newton-cholesky", tol=1e-12)
-    np.testing.assert_allclose(
-        ours.coef_, theirs.fit(X.repeat(weights, 0), y.repeat(weights)).coef_, atol=1e-8
-    )
+    np.testing.assert_allclose(ours.coef_, theirs.fit(X.repeat(weights, 0), y.repeat(weights)).coef_, atol=1e-8)
 
 
 def test_two_class_softmax_is_logistic_regression_with_c_of_two():
     X, y = made_up(100, 3)
     theirs = linear_model.LogisticRegression(C=2, solver="newton-cholesky", tol=1e-12).fit(X, y)
-    np.testing.assert_allclose(
-        SoftmaxRegression().fit(X, y).decision_function(X), theirs.decision_function(X)
-    )
+    np.testing.assert_allclose(SoftmaxRegression().fit(X, y).decision_function(X), theirs.decision_function(X))
 
 
 def test_rows_of_probabilities_leave_no_gradient(rng):
@@ -221,7 +209,5 @@ def test_any_start_reaches_the_same_optimum_and_a_warm_one_sooner():
     X, y = datasets.load_wine(return_X_y=True)
     cold = LogisticRegression(warm_start=True).fit(X, y)
     coef, iterations = cold.coef_, cold.n_iter_
-    np.testing.assert_allclose(
-        LogisticRegression(init="normal", random_state=0).fit(X, y).coef_, coef, atol=1e-9
-    )
+    np.testing.assert_allclose(LogisticRegression(init="normal", random_state=0).fit(X, y).coef_, coef, atol=1e-9)
     assert cold.set_params(l2=1.1 / len(y)).fit(X, y).n_iter_ < iterations and gap(cold, X, y) < 1e-9

@@ -91,9 +91,7 @@ def test_a_runaway_loss_is_an_error_that_leaves_the_model_whole(dtype, rate, ste
 
 def test_callback_sees_each_iteration_and_can_stop_the_fit():
     seen = []
-    model = LogisticRegression(learning_rate=0.5).fit(
-        *G, callback=lambda s: seen.append(s) or s.iteration == 4
-    )
+    model = LogisticRegression(learning_rate=0.5).fit(*G, callback=lambda s: seen.append(s) or s.iteration == 4)
     assert [(s.iteration, s.step) for s in seen] == [(1, 1), (2, 2), (3, 3), (4, 4)]
     assert [s.loss for s in seen] == model.history_.loss.tolist()
     np.testing.assert_allclose(seen[1].coef, descend("sigmoid", *G, 1, [0.5, 0.5])[0])
@@ -103,9 +101,7 @@ def test_callback_sees_each_iteration_and_can_stop_the_fit():
 def test_starts():
     X, y = made_up(30, 200, 0)
     still = {"learning_rate": 0.0, "max_iter": 1, "tol": None}
-    first, again, other = (
-        LinearRegression(init="normal", random_state=s, **still).fit(X, y) for s in (1, 1, 2)
-    )
+    first, again, other = (LinearRegression(init="normal", random_state=s, **still).fit(X, y) for s in (1, 1, 2))
     assert np.array_equal(first.coef_, again.coef_) and not np.array_equal(first.coef_, other.coef_)
     assert first.coef_.std() == pytest.approx(1, abs=0.2)
     for coef in (np.full(200, 0.5), np.full((1, 200), 0.5)):

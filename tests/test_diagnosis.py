@@ -75,9 +75,7 @@ def test_where_no_rate_works_it_names_the_column_and_both_remedies_work():
     for diagnosis in (too_large, stable):
         assert "column 'volume' is 2," in str(diagnosis)
         assert "scale the columns" in str(diagnosis) and "leave learning_rate unset" in str(diagnosis)
-    assert (
-        make_pipeline(gdcore.StandardScaler(), LinearRegression(learning_rate=0.1)).fit(X, y)[-1].converged_
-    )
+    assert make_pipeline(gdcore.StandardScaler(), LinearRegression(learning_rate=0.1)).fit(X, y)[-1].converged_
     assert LinearRegression().fit(X, y).converged_
 
 
@@ -133,8 +131,4 @@ def test_overfitting_is_reported_and_the_advice_helps():
     assert model.diagnosis_.overfitting and "a larger l2" in str(model.diagnosis_)
     helped = clone(model).set_params(l2=1.0).fit(X[:60], y[:60], **validation)
     assert helped.history_.val_loss[-1] < model.history_.val_loss[-1] / 1.5
-    assert (
-        not LogisticRegression()
-        .fit(X[:700, :5], y[:700], X_val=X[700:, :5], y_val=y[700:])
-        .diagnosis_.overfitting
-    )
+    assert not LogisticRegression().fit(X[:700, :5], y[:700], X_val=X[700:, :5], y_val=y[700:]).diagnosis_.overfitting

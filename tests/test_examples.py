@@ -94,3 +94,8 @@ def test_the_guide_runs_and_prints_what_its_comments_say(capsys):
         exec(block, namespace)
         assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*\)  # (.*)", block)
     assert "gdcore" in namespace
+
+
+def test_the_quickstart_prints_its_accuracy(capsys):
+    seen = run("quickstart.py")
+    assert seen["accuracy"] > 0.95 and f"Test accuracy {seen['accuracy']:.3f}" in capsys.readouterr().out

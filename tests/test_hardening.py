@@ -56,9 +56,7 @@ def test_too_many_weights_are_refused_and_an_absurd_max_iter_costs_nothing():
     with pytest.raises(ValueError, match="limit"):
         LogisticRegression().fit(sparse.csr_array((4, 2 * 10**9)), [0, 1, 0, 1])
     for options in ({}, {"learning_rate": 0.3}, {"batch_size": 10**20, "learning_rate": 0.3}):
-        assert (
-            LinearRegression(max_iter=10**30, max_steps=10**30, **options).fit(*made_up(20, 2, 0)).converged_
-        )
+        assert LinearRegression(max_iter=10**30, max_steps=10**30, **options).fit(*made_up(20, 2, 0)).converged_
 
 
 @pytest.mark.slow

@@ -90,9 +90,7 @@ def test_a_large_array_is_not_copied(options):
         np.array(["2020-01-01", "2021-01-01"], dtype="datetime64[ns]"),
     ],
 )
-@pytest.mark.parametrize(
-    "wrap", [np.asarray, pd.Series, lambda y: pl.Series(y.tolist() if y.dtype == object else y)]
-)
+@pytest.mark.parametrize("wrap", [np.asarray, pd.Series, lambda y: pl.Series(y.tolist() if y.dtype == object else y)])
 def test_labels_of_any_type_come_back_as_they_went_in(labels, wrap):
     X, y = made_up(60, 2)
     model = LogisticRegression().fit(X, wrap(labels[y]))
@@ -104,9 +102,7 @@ def test_labels_of_any_type_come_back_as_they_went_in(labels, wrap):
 def test_a_column_vector_is_taken_for_y():
     X, y = made_up(60, 2)
     with pytest.warns(DataConversionWarning):
-        assert np.array_equal(
-            LogisticRegression().fit(X, y[:, None]).coef_, LogisticRegression().fit(X, y).coef_
-        )
+        assert np.array_equal(LogisticRegression().fit(X, y[:, None]).coef_, LogisticRegression().fit(X, y).coef_)
     assert LinearRegression().fit(X, y[:, None]).predict(X).shape == (60, 1)
 
 

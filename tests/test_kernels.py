@@ -19,11 +19,7 @@ SHAPES += [(1, 1), (1, 40), (3, 2), (700, 3), (530, 67), (300, 150), (40, 1100),
 
 def problem(rng, kind, outputs, rows, columns, dtype=np.float64):
     X = rng.standard_normal((rows, columns)).astype(dtype)
-    y = (
-        rng.standard_normal((rows, outputs))
-        if kind == "squared"
-        else rng.integers(max(outputs, 2), size=rows)
-    )
+    y = rng.standard_normal((rows, outputs)) if kind == "squared" else rng.integers(max(outputs, 2), size=rows)
     return X, y, rng.standard_normal((outputs, columns)) / np.sqrt(columns), rng.standard_normal(outputs)
 
 
@@ -59,9 +55,7 @@ def test_loss_gradient_and_scores_match_numpy_for_every_remainder(rng, dtype, ki
         X, y, coef, intercept = problem(rng, kind, outputs, rows, columns, dtype)
         X[X < -0.5] = 0
         weights = rng.random(rows) if rows % 2 else None
-        got = kernels.loss_and_gradient(
-            layout(X), y, coef, intercept, loss=kind, l2=0.1, sample_weight=weights
-        )
+        got = kernels.loss_and_gradient(layout(X), y, coef, intercept, loss=kind, l2=0.1, sample_weight=weights)
         assert_same(got, objective(kind, X, y, coef, intercept, 0.1, weights), dtype)
         assert_same([kernels.hypothesis(layout(X), coef, intercept)], [X @ coef.T + intercept], dtype)
 
@@ -106,17 +100,13 @@ def test_extreme_scores_keep_their_digits(dtype):
     X = np.ones((1, 1), dtype)
     assert kernels.loss_and_gradient(X, [0], [1000.0], loss="sigmoid")[0] == 1000
     assert kernels.loss_and_gradient(X, [1], [[1000.0], [0.0]], loss="softmax")[0] == 1000
-    assert kernels.loss_and_gradient(X, [1], [40.0], loss="sigmoid")[0] == pytest.approx(
-        np.exp(-40), rel=1e-5, abs=0
-    )
+    assert kernels.loss_and_gradient(X, [1], [40.0], loss="sigmoid")[0] == pytest.approx(np.exp(-40), rel=1e-5, abs=0)
 
 
 def test_sigmoid_and_softmax_are_within_a_few_roundings_of_scipy(rng, dtype):
     scores = np.linspace(-60, 60, 4001).astype(dtype)
     rtol = 4 * np.finfo(dtype).eps
-    np.testing.assert_allclose(
-        kernels.sigmoid(scores), special.expit(scores.astype(np.longdouble)), rtol=rtol
-    )
+    np.testing.assert_allclose(kernels.sigmoid(scores), special.expit(scores.astype(np.longdouble)), rtol=rtol)
     assert kernels.sigmoid(np.array([-np.inf, np.inf], dtype)).tolist() == [0, 1]
     assert np.isnan(kernels.sigmoid(np.array([np.nan], dtype))).all()
     scores = rng.standard_normal((2, 70, 5)).astype(dtype)

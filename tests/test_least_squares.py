@@ -37,20 +37,14 @@ def test_an_ill_conditioned_polynomial_is_recovered(isa):
 def test_an_exact_line(dtype):
     x = np.arange(100, 10_001, 100, dtype=dtype)
     model = LinearRegression().fit(x[:, None], 3 * x + 7)
-    assert (
-        model.converged_
-        and model.coef_[0] == pytest.approx(3, 1e-12)
-        and model.intercept_ == pytest.approx(7, 1e-9)
-    )
+    assert model.converged_ and model.coef_[0] == pytest.approx(3, 1e-12) and model.intercept_ == pytest.approx(7, 1e-9)
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("shape", [(200, 6), (30, 45), (20, 300), (30_000, 40)])
 def test_dependent_columns_get_the_least_norm(shape, form, rng):
     X, y = made_up(*shape, 0)
-    X = np.column_stack(
-        [X, 10 * X[:, 0], X[:, 1] - X[:, 2], np.ones(len(X)), np.eye(3)[rng.integers(3, size=len(X))]]
-    )
+    X = np.column_stack([X, 10 * X[:, 0], X[:, 1] - X[:, 2], np.ones(len(X)), np.eye(3)[rng.integers(3, size=len(X))]])
     expected = np.linalg.lstsq(X - X.mean(axis=0), y - y.mean(), rcond=1e-10)[0]
     model = LinearRegression(init="normal").fit(form(X), y)
     assert model.converged_
@@ -77,9 +71,7 @@ def test_several_weighted_outputs_match_ridge(shape, rng):
     theirs = linear_model.Ridge(alpha=0.2 * weights.sum() * 3 / 2).fit(X, y, weights)
     np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-11)
     np.testing.assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-10)
-    assert ours.score(X, y, weights) == pytest.approx(
-        metrics.r2_score(y, theirs.predict(X), sample_weight=weights)
-    )
+    assert ours.score(X, y, weights) == pytest.approx(metrics.r2_score(y, theirs.predict(X), sample_weight=weights))
 
 
 @pytest.mark.parametrize("l2", [0, 1e-3])
@@ -87,9 +79,7 @@ def test_a_sparse_matrix_too_wide_to_factor(l2, rng):
     X = sparse.random_array((300, 9000), density=0.01, format="csr", random_state=rng)
     y = rng.standard_normal(300)
     centred = X.toarray() - X.mean(axis=0)
-    expected = (
-        centred.T @ np.linalg.lstsq(centred @ centred.T + l2 * 150 * np.eye(300), y - y.mean(), 1e-10)[0]
-    )
+    expected = centred.T @ np.linalg.lstsq(centred @ centred.T + l2 * 150 * np.eye(300), y - y.mean(), 1e-10)[0]
     model = LinearRegression(l2=l2).fit(X, y)
     assert model.converged_
     np.testing.assert_allclose(model.coef_, expected, atol=1e-2 * np.abs(expected).max())

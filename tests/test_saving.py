@@ -44,18 +44,14 @@ def reloaded(obj, path):
         {},
     ],
 )
-@pytest.mark.parametrize(
-    ("model", "classes"), [(LinearRegression, 0), (LogisticRegression, 2), (SoftmaxRegression, 3)]
-)
+@pytest.mark.parametrize(("model", "classes"), [(LinearRegression, 0), (LogisticRegression, 2), (SoftmaxRegression, 3)])
 def test_a_run_that_is_saved_and_continued_equals_an_unbroken_one(model, classes, options, dtype, path):
     X, y = made_up(9000, 12, classes, dtype=dtype, strength=3)
     X, first = X + dtype(0.5), 3 if options else 1
     whole = model(max_iter=first + 3, tol=None, random_state=0, **options).fit(X, y)
     half = clone(whole).set_params(max_iter=first, warm_start=True).fit(X, y)
     continued = reloaded(half, path).set_params(max_iter=3).fit(X, y)
-    assert np.array_equal(continued.coef_, whole.coef_) and np.array_equal(
-        continued.intercept_, whole.intercept_
-    )
+    assert np.array_equal(continued.coef_, whole.coef_) and np.array_equal(continued.intercept_, whole.intercept_)
     assert [*half.history_.loss, *continued.history_.loss] == whole.history_.loss.tolist()
 
 
@@ -71,9 +67,7 @@ def test_so_does_the_default_solver_with_every_preconditioner(shape, first, path
 
 def test_a_run_cut_in_mid_epoch_goes_on_from_the_same_batch(path):
     X, y = made_up(100, 3)
-    whole = LogisticRegression(
-        learning_rate=DECAY, batch_size=16, max_steps=20, tol=None, random_state=0
-    ).fit(X, y)
+    whole = LogisticRegression(learning_rate=DECAY, batch_size=16, max_steps=20, tol=None, random_state=0).fit(X, y)
     half = clone(whole).set_params(max_steps=10, warm_start=True).fit(X, y)
     assert np.array_equal(reloaded(half, path).fit(X, y).coef_, whole.coef_)
 
@@ -95,9 +89,7 @@ def test_after_ctrl_c_the_model_holds_its_last_whole_iteration(path):
 
 
 def shop_table():
-    X = pl.DataFrame(
-        {"price": [1.0, None, 3, 4, 2, 6], "shop": ["a", "b", None, "a", "b", "b"], "zone": [1, 2] * 3}
-    )
+    X = pl.DataFrame({"price": [1.0, None, 3, 4, 2, 6], "shop": ["a", "b", None, "a", "b", "b"], "zone": [1, 2] * 3})
     return X, ["no", "yes", "maybe", "no", "yes", "maybe"]
 
 
@@ -125,9 +117,7 @@ def test_a_pipeline_and_its_partial_fits_survive(path):
     )
     pipeline = make_pipeline(*steps).set_output(transform="polars").fit(X, y)
     loaded = reloaded(pipeline, path)
-    assert np.array_equal(loaded.predict(X), pipeline.predict(X)) and isinstance(
-        loaded[0].transform(X), pl.DataFrame
-    )
+    assert np.array_equal(loaded.predict(X), pipeline.predict(X)) and isinstance(loaded[0].transform(X), pl.DataFrame)
     assert np.array_equal(loaded[1].partial_fit(X).var_, pipeline[1].partial_fit(X).var_)
     model = LinearRegression().partial_fit(X[:25], y[:25])
     assert np.array_equal(reloaded(model, path).partial_fit(X, y).coef_, model.partial_fit(X, y).coef_)
@@ -192,9 +182,7 @@ DAMAGE = {
     "version 2": lambda path: rewrite(path, lambda d, a, f: d.update(version=2)),
     "unknown class": lambda path: rewrite(path, lambda d, a, f: d["object"].update({"class": "Popen"})),
     "lacks 'coef'": lambda path: rewrite(path, lambda d, a, f: f.pop("coef")),
-    "coef_ has shape": lambda path: rewrite(
-        path, lambda d, a, f: a.update({f["coef"]["array"]: np.ones((1, 9))})
-    ),
+    "coef_ has shape": lambda path: rewrite(path, lambda d, a, f: a.update({f["coef"]["array"]: np.ones((1, 9))})),
     "finite": lambda path: rewrite(path, lambda d, a, f: a[f["coef"]["array"]].fill(np.nan)),
     "3 classes": lambda path: rewrite(path, lambda d, a, f: a.update({f["classes"]["array"]: np.arange(3)})),
 }

@@ -46,9 +46,7 @@ def test_known_moments(isa):
     assert (scaler.mean_, scaler.var_, scaler.n_samples_seen_) == (4, 4, 7)
 
 
-@given(
-    st.integers(2, 400), st.integers(1, 20), st.integers(1, 5), st.sampled_from([0, 1e9]), st.integers(0, 999)
-)
+@given(st.integers(2, 400), st.integers(1, 20), st.integers(1, 5), st.sampled_from([0, 1e9]), st.integers(0, 999))
 def test_partial_fits_in_any_pieces_give_numpys_weighted_moments(rows, columns, pieces, offset, seed):
     rng = np.random.default_rng(seed)
     X, weights, scaler = rng.standard_normal((rows, columns)) + offset, rng.random(rows), StandardScaler()
@@ -56,9 +54,7 @@ def test_partial_fits_in_any_pieces_give_numpys_weighted_moments(rows, columns, 
         scaler.partial_fit(X[piece], sample_weight=weights[piece])
     mean = np.average(X - offset, axis=0, weights=weights)
     np.testing.assert_allclose(scaler.mean_ - offset, mean, atol=1e-6)
-    np.testing.assert_allclose(
-        scaler.var_, np.average((X - offset - mean) ** 2, axis=0, weights=weights), 1e-4
-    )
+    np.testing.assert_allclose(scaler.var_, np.average((X - offset - mean) ** 2, axis=0, weights=weights), 1e-4)
 
 
 def test_sparse_matrices_are_scaled_but_never_shifted(rng):

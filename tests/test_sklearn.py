@@ -34,9 +34,7 @@ def test_a_parallel_grid_search_scores_as_scikit_learns_model_does():
     ours = make_pipeline(gdcore.StandardScaler(), gdcore.PCA(5), gdcore.LogisticRegression())
     theirs = make_pipeline(gdcore.StandardScaler(), gdcore.PCA(5), linear_model.LogisticRegression(tol=1e-10))
     ours = GridSearchCV(ours, {"logisticregression__l2": penalties}, cv=3, n_jobs=2, scoring="neg_log_loss")
-    theirs = GridSearchCV(
-        theirs, {"logisticregression__C": 1 / (118 * penalties)}, cv=3, scoring="neg_log_loss"
-    )
+    theirs = GridSearchCV(theirs, {"logisticregression__C": 1 / (118 * penalties)}, cv=3, scoring="neg_log_loss")
     scores = [search.fit(X, y).cv_results_["mean_test_score"] for search in (ours, theirs)]
     np.testing.assert_allclose(*scores, rtol=1e-4)
     assert np.array_equal(pickle.loads(pickle.dumps(ours)).predict_proba(X), ours.predict_proba(X))

@@ -29,9 +29,7 @@ def table(classes, rows=9000, scale=1.0):
     return pl.DataFrame(X * [1, scale, 1, 1 / scale] + (scale - 1), list("abcd")).with_columns(y=y)
 
 
-@pytest.mark.parametrize(
-    ("model", "classes"), [(LinearRegression, 0), (LogisticRegression, 2), (SoftmaxRegression, 3)]
-)
+@pytest.mark.parametrize(("model", "classes"), [(LinearRegression, 0), (LogisticRegression, 2), (SoftmaxRegression, 3)])
 def test_the_default_fit_reaches_the_same_optimum(model, classes, tmp_path, dtype):
     files = write(tmp_path, table(classes, scale=1000.0).sort("y"))
     X, y = gdcore.read_table(files, dtype=dtype)
@@ -76,9 +74,7 @@ def test_a_file_for_each_class_in_shuffled_batches(order, tmp_path):
     for label in order:
         frame.filter(y=label).write_csv(tmp_path / f"{label}.csv")
     stream = gdcore.scan_table([tmp_path / f"{label}.csv" for label in order])
-    model = LogisticRegression(learning_rate=0.05, batch_size=50, max_iter=4, tol=None, random_state=0).fit(
-        stream
-    )
+    model = LogisticRegression(learning_rate=0.05, batch_size=50, max_iter=4, tol=None, random_state=0).fit(stream)
     assert gap(model, frame.drop("y").to_numpy(), frame["y"].to_numpy()) < 2e-3
 
 
@@ -97,9 +93,7 @@ def test_a_pipeline_of_transformers_stays_lazy(tmp_path):
 
 def test_early_stopping_on_a_split_and_on_held_out_rows(tmp_path):
     train, test = gdcore.train_test_split(gdcore.scan_table(write(tmp_path, table(0))), random_state=0)
-    model = LinearRegression(
-        learning_rate=0.05, batch_size=20, early_stopping=True, patience=2, random_state=0
-    )
+    model = LinearRegression(learning_rate=0.05, batch_size=20, early_stopping=True, patience=2, random_state=0)
     model.fit(train, X_val=test)
     targets = pl.concat([y for _, y in test.parts()]).to_numpy()
     assert np.mean((model.predict(test) - targets) ** 2) == pytest.approx(model.history_.val_loss.min())

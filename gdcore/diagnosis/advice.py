@@ -52,9 +52,7 @@ class Advice:
                 "No single rate suits these columns: scale the columns (StandardScaler, MinMaxScaler), or leave "
                 f"learning_rate unset. learning_rate={self.suggested:g} is stable, but slow."
             )
-        message = (
-            f"{opening}: learning_rate={self._rate:.3g} {cause}{blame and ', because ' + blame}. {remedy}"
-        )
+        message = f"{opening}: learning_rate={self._rate:.3g} {cause}{blame and ', because ' + blame}. {remedy}"
         return Diagnosis(status, message, self.suggested, self.stable)
 
     def too_slow(self, opening: str, decayed: bool) -> Diagnosis:
@@ -77,9 +75,7 @@ class Advice:
                 f"{rate} cannot be much larger, since {stable}, but the loss is nearly flat along some mix of "
                 "correlated columns. Scale the columns, add l2 or momentum, or leave learning_rate unset."
             )
-        return Diagnosis(
-            "stalled", f"{opening}: {advice}", self.suggested if too_small else None, self.stable
-        )
+        return Diagnosis("stalled", f"{opening}: {advice}", self.suggested if too_small else None, self.stable)
 
     def _blame(self) -> tuple[str, bool]:
         """The columns whose scale is at fault, if any, and whether that rules out every rate."""

@@ -71,9 +71,7 @@ class Examination:
             return self.divergence()
         gap = (self._recent.mean() if jumpy else loss) - self._lowest
         if gap <= allowance:
-            return (
-                "converged" if solver.minimum.is_reached(self._state, self._final_loss, allowance) else None
-            )
+            return "converged" if solver.minimum.is_reached(self._state, self._final_loss, allowance) else None
         # A step that swings across the valley gains far less than its slope promises.
         if unstable and (jumpy or self._pace < 0.01 * self._rate * norms[-1] ** 2):
             return self._overshooting()
@@ -106,15 +104,11 @@ class Examination:
     def _overshooting(self) -> Diagnosis:
         low, high = f"{self._recent.min():.3g}", f"{self._recent.max():.3g}"
         span = f"at {low}" if low == high else f"between {low} and {high}"
-        return self._advice.too_large(
-            "overshooting", f"Training is overshooting, with a loss that bounces {span}"
-        )
+        return self._advice.too_large("overshooting", f"Training is overshooting, with a loss that bounces {span}")
 
     def _stalled(self, gap: float) -> Diagnosis:
         opening = f"Training stalled at a loss of {self._losses[-1]:.6g}, where {self._lowest:.3g}"
-        opening += (
-            " is the minimum" if self._solver.minimum.verdict == "converged" else " or less is possible"
-        )
+        opening += " is the minimum" if self._solver.minimum.verdict == "converged" else " or less is possible"
         if self._pace > 0:
             opening += f", over {rounded(gap / self._pace)} iterations away at this pace"
         return self._advice.too_slow(opening, self._decayed)

@@ -15,9 +15,7 @@ MOST_RARE_CLASSES = 1000  # beyond this, classes that average under two rows are
 
 
 def listed(labels: Any, most: int = 6) -> str:
-    shown = ", ".join(
-        repr(label.item() if isinstance(label, np.generic) else label) for label in labels[:most]
-    )
+    shown = ", ".join(repr(label.item() if isinstance(label, np.generic) else label) for label in labels[:most])
     return shown + (f" and {len(labels) - most:,} more" if len(labels) > most else "")
 
 
@@ -35,9 +33,7 @@ class Classes(NamedTuple):
         return cls(labels, totals, len(part), found.from_rows, found.probabilities is not None)
 
     def merge(self, other: Classes) -> Classes:
-        labels, totals = _grouped(
-            np.concatenate([self.labels, other.labels]), np.r_[self.totals, other.totals]
-        )
+        labels, totals = _grouped(np.concatenate([self.labels, other.labels]), np.r_[self.totals, other.totals])
         check_class_count(len(labels))
         return Classes(labels, totals, self.rows + other.rows, self.from_rows, self.soft or other.soft)
 
@@ -79,9 +75,7 @@ def _grouped(values: np.ndarray, totals: np.ndarray) -> tuple[np.ndarray, np.nda
     try:
         labels, numbers = np.unique(values, return_inverse=True)
     except TypeError:
-        raise ValueError(
-            f"y mixes labels of different types: {listed(values)}. Give them one type."
-        ) from None
+        raise ValueError(f"y mixes labels of different types: {listed(values)}. Give them one type.") from None
     return labels, np.bincount(numbers, totals, len(labels))
 
 
@@ -98,7 +92,5 @@ def class_numbers(values: np.ndarray, labels: np.ndarray, from_rows: bool) -> np
 def known_numbers(values: np.ndarray, labels: np.ndarray, from_rows: bool, name: str) -> np.ndarray:
     numbers = class_numbers(values, labels, from_rows)
     if (numbers < 0).any():
-        raise ValueError(
-            f"{name} has the label {listed(values[numbers < 0])}, but the classes are {listed(labels)}."
-        )
+        raise ValueError(f"{name} has the label {listed(values[numbers < 0])}, but the classes are {listed(labels)}.")
     return numbers

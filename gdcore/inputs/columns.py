@@ -88,14 +88,10 @@ class Columns:
         if not self.levels and self.fills is None:
             if not is_frame(table):
                 scattered = order == "C" and table.strides[1] != table.itemsize
-                return (
-                    np.ascontiguousarray(table) if scattered and table.nbytes < MOST_COPIED_BYTES else table
-                )
+                return np.ascontiguousarray(table) if scattered and table.nbytes < MOST_COPIED_BYTES else table
             if all(dtype.is_float() for dtype in table.schema.values()):
                 by_row = order == "C" and table.implementation.is_polars()
-                matrix = (
-                    table.to_native().to_numpy(order="c") if by_row else table.to_numpy()
-                )  # often no copy
+                matrix = table.to_native().to_numpy(order="c") if by_row else table.to_numpy()  # often no copy
                 if matrix.dtype in (np.float32, np.float64):
                     return self.encode(matrix, start, order)
         rows, cells = table.shape[0], (self._cells(table, position, start) for position in range(self.count))
@@ -103,9 +99,7 @@ class Columns:
             values, slots = np.empty((rows, self.count)), np.empty((rows, self.count), np.int32)
             for position, (value, slot) in enumerate(cells):
                 values[:, position], slots[:, position] = value, slot
-            starts = np.arange(
-                0, values.size + 1, self.count, dtype=np.int32 if values.size < 2**31 else np.int64
-            )
+            starts = np.arange(0, values.size + 1, self.count, dtype=np.int32 if values.size < 2**31 else np.int64)
             return sparse.csr_array((values.ravel(), slots.ravel(), starts), (rows, self.width))
         numeric = [position for position in range(self.count) if position not in self.levels]
         matrix = np.zeros((rows, self.width), float_type(table, numeric), order)
@@ -135,16 +129,12 @@ class Columns:
         return ones, numbered.look_up(np.maximum(numbers, 0) + np.int32(first))
 
     def numbers(self, table: Table, position: int, start: int) -> np.ndarray:
-        advice = (
-            "Drop or convert the column. A model can also one-hot encode it, if it is listed in categorical=."
-        )
+        advice = "Drop or convert the column. A model can also one-hot encode it, if it is listed in categorical=."
         return numbers_of(column_of(table, position), self.title(position), start, advice)
 
     @cached_property
     def _level_numbers(self) -> dict[int, dict[Level, int]]:
-        return {
-            position: {level: i for i, level in enumerate(levels)} for position, levels in self.levels.items()
-        }
+        return {position: {level: i for i, level in enumerate(levels)} for position, levels in self.levels.items()}
 
     def _encode_sparse(self, matrix: Matrix) -> Matrix:
         if self.levels:
@@ -168,7 +158,5 @@ class Columns:
                 positions.append(int(column) % self.count)
             else:
                 known = f"{self.count} columns with no names" if self.names is None else listed(self.names)
-                raise ValueError(
-                    f"categorical lists {column!r}, which is no column's name or position. X has {known}."
-                )
+                raise ValueError(f"categorical lists {column!r}, which is no column's name or position. X has {known}.")
         return positions

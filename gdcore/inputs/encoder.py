@@ -41,9 +41,7 @@ class Encoder:
         numbers = known_numbers(numbered.values, labels, from_rows, self.target_name)
         weights = part.weights
         if self.class_weights is not None:
-            factors = (
-                numbered.look_up(self.class_weights[numbers]) if rows is None else rows @ self.class_weights
-            )
+            factors = numbered.look_up(self.class_weights[numbers]) if rows is None else rows @ self.class_weights
             weights = factors if weights is None else factors * weights
         if rows is None and self.soft:
             rows = np.equal.outer(numbered.codes, numbers).astype(np.float64)

@@ -36,9 +36,7 @@ def checked_moments(blocks: Source[Block], columns: Columns, remedies: str, name
     title = f"Column {columns.encoded_label(slot)} of {name}"
     others = ""
     if len(faulty) > 1:
-        others = (
-            f" Also look at column {', '.join(columns.encoded_label(int(other)) for other in faulty[1:4])}"
-        )
+        others = f" Also look at column {', '.join(columns.encoded_label(int(other)) for other in faulty[1:4])}"
         others += f" and {len(faulty) - 4:,} more." if len(faulty) > 4 else "."
     for counts, firsts, what, advice in (
         (found[:, 0], found[:, 1], "missing (NaN)", remedies),
@@ -49,9 +47,7 @@ def checked_moments(blocks: Source[Block], columns: Columns, remedies: str, name
                 f"{title} has {count:,} {what} value{'s' * int(count > 1)}, the first in row "
                 f"{firsts[counts > 0][0]:,} (counting from 0). {advice}{others}"
             )
-    raise ValueError(
-        f"{title} has values too large to square; the limit is about 1e150. Scale it down.{others}"
-    )
+    raise ValueError(f"{title} has values too large to square; the limit is about 1e150. Scale it down.{others}")
 
 
 def counting_from_here(function: Callable[[Any, int], np.ndarray], part: Any) -> np.ndarray:

@@ -10,9 +10,7 @@ from gdcore.inputs.parts import Part
 from gdcore.sources.source import Source
 
 
-def hold_out(
-    parts: Source[Part], fraction: float, seed: int, by_class: bool
-) -> tuple[Source[Part], Source[Part]]:
+def hold_out(parts: Source[Part], fraction: float, seed: int, by_class: bool) -> tuple[Source[Part], Source[Part]]:
     """The training and the validation rows, each as all the rows with weight 0 on the others."""
 
     def keep(part: Part, held: bool) -> Part:

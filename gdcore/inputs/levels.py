@@ -43,17 +43,13 @@ def _as_number(level: str) -> float:
 
 def in_order(counts: Mapping[Level, float]) -> tuple[Level, ...]:
     """Numbers by size, then words, then the missing value."""
-    words = sorted(
-        (level for level in counts if level is not None), key=lambda word: (_as_number(word), word)
-    )
+    words = sorted((level for level in counts if level is not None), key=lambda word: (_as_number(word), word))
     return (*words, None) if None in counts else tuple(words)
 
 
 def check_level_count(title: str, count: int) -> None:
     if count > MOST_LEVELS:
-        raise ValueError(
-            f"{title} has more than {MOST_LEVELS:,} levels, which is the limit. Drop or convert it."
-        )
+        raise ValueError(f"{title} has more than {MOST_LEVELS:,} levels, which is the limit. Drop or convert it.")
 
 
 def check_categorical(title: str, counts: Mapping[Level, float]) -> None:

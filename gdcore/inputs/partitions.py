@@ -73,9 +73,7 @@ def aligned_partitions(X: Any, y: Any, weights: Any) -> DaskSource[tuple[Any, An
     partitions, edges = _persisted(X)
     if not edges[-1]:
         raise ValueError("X has no rows.")
-    filled = [
-        (part, span) for part, span in zip(partitions, pairwise(edges), strict=True) if span[0] < span[1]
-    ]
+    filled = [(part, span) for part, span in zip(partitions, pairwise(edges), strict=True) if span[0] < span[1]]
     spans = [span for _, span in filled]
     pieces = zip(filled, _cut_at(y, "y", spans), _cut_at(weights, "sample_weight", spans), strict=True)
     return DaskSource([task(_as_tuple)(part, y, weights, span[0]) for (part, span), y, weights in pieces])
@@ -85,17 +83,13 @@ def float_type(X: Any) -> type[np.floating[Any]]:
     return np.float32 if getattr(X, "dtype", None) == np.float32 else np.float64
 
 
-def map_lazily(
-    function: Callable[[Any, int], np.ndarray], X: Any, tail: tuple[int, ...], dtype: Any
-) -> da.Array:
+def map_lazily(function: Callable[[Any, int], np.ndarray], X: Any, tail: tuple[int, ...], dtype: Any) -> da.Array:
     """A Dask array of ``function(partition, its first row's position)``, whose rows have the shape `tail`."""
 
     def apply(partition: Any, start: float) -> np.ndarray:
         if not partition.shape[0]:
             return np.empty((0, *tail), dtype)
-        result = (
-            counting_from_here(function, partition) if np.isnan(start) else function(partition, int(start))
-        )
+        result = counting_from_here(function, partition) if np.isnan(start) else function(partition, int(start))
         return result.astype(dtype, copy=False)
 
     partitions, lengths = _partitions(X)

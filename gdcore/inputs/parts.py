@@ -71,9 +71,7 @@ def open_parts(
     """`needs_y` names the estimator, if it does; otherwise y is ignored. `mixed` lets arrays hold text."""
     if isinstance(X, Stream):
         if needs_y and y is not None:
-            raise ValueError(
-                "A stream carries its own y. Choose it with scan_table(target=...), and pass no y."
-            )
+            raise ValueError("A stream carries its own y. Choose it with scan_table(target=...), and pass no y.")
         return _stream_parts(X, None if weights is None else as_weights(weights, X.n_rows), mixed, needs_y)
     if not needs_y:
         y = None
@@ -86,18 +84,14 @@ def open_parts(
     return MemorySource(Part.of(X, y, weights, 0, mixed))
 
 
-def _stream_parts(
-    stream: Stream, weights: np.ndarray | None, mixed: bool, needs_y: str | None
-) -> Source[Part]:
+def _stream_parts(stream: Stream, weights: np.ndarray | None, mixed: bool, needs_y: str | None) -> Source[Part]:
     def parts() -> Iterator[Part]:
         start = 0
         for X, y in stream.parts():
             if needs_y and y is None:
                 raise ValueError(f"{needs_y} needs a target, but the stream was opened with target=None.")
             stop = start + X.shape[0]
-            yield Part.of(
-                X, y if needs_y else None, None if weights is None else weights[start:stop], start, mixed
-            )
+            yield Part.of(X, y if needs_y else None, None if weights is None else weights[start:stop], start, mixed)
             start = stop
 
     return StreamSource(parts, stream.cache_dir)

@@ -76,14 +76,10 @@ def _means(parts: Source[Part], columns: Columns) -> np.ndarray:
         totals = np.ones((2, columns.count))
         for position in range(columns.count):
             if position not in columns.levels:
-                totals[:, position] = scans.find_gaps(
-                    columns.numbers(part.X, position, part.start), part.weights
-                )[4:]
+                totals[:, position] = scans.find_gaps(columns.numbers(part.X, position, part.start), part.weights)[4:]
         return totals
 
     totals, weights = parts.reduce(sums, operator.add)
     if not (weights > 0).all():
-        raise ValueError(
-            f"{columns.title(int(np.argmin(weights > 0)))} has no values, so it has no mean. Drop it."
-        )
+        raise ValueError(f"{columns.title(int(np.argmin(weights > 0)))} has no values, so it has no mean. Drop it.")
     return totals / weights

@@ -28,9 +28,7 @@ def as_targets(y: Any) -> Any:
     if array.dtype.kind == "U" and isinstance(y, list | tuple) and "nan" in array:
         array = np.array(y, dtype=object)  # NumPy would make a label of a NaN among words
     if array.ndim not in (1, 2) or 0 in array.shape[1:]:
-        raise ValueError(
-            f"y must have one dimension or two, and a value in each row; its shape is {array.shape}."
-        )
+        raise ValueError(f"y must have one dimension or two, and a value in each row; its shape is {array.shape}.")
     return array
 
 

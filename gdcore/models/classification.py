@@ -67,39 +67,25 @@ class Classifier(ClassifierMixin, Model):
             right = linear_map.apply(part.X, part.start, CLASS_NUMBERS)[:, 0] == truth
             return float(right.sum() if part.weights is None else part.weights @ right), Classes.of(part)
 
-        right, found = self._open(X, y, sample_weight).reduce(
-            tally, lambda a, b: (a[0] + b[0], a[1].merge(b[1]))
-        )
+        right, found = self._open(X, y, sample_weight).reduce(tally, lambda a, b: (a[0] + b[0], a[1].merge(b[1])))
         unknown = class_numbers(found.labels, labels, found.from_rows) < 0
         if unknown.any():
-            mismatch = (
-                f"y has the labels {listed(found.labels[unknown])}, but the classes are {listed(labels)}."
-            )
+            mismatch = f"y has the labels {listed(found.labels[unknown])}, but the classes are {listed(labels)}."
             if unknown.all():
-                raise ValueError(
-                    f"No label of y is a class that the model knows: {mismatch} Make them match."
-                )
+                raise ValueError(f"No label of y is a class that the model knows: {mismatch} Make them match.")
             warnings.warn(f"{mismatch} Those rows count as wrong.", stacklevel=2)
         if not found.totals.any():
             raise ValueError("The rows' weights must not all be zero.")
         return right / float(found.totals.sum())
 
-    def _find_targets(
-        self, parts: Source[Part], resumes: bool, online: bool = False, classes: Any = None
-    ) -> Targets:
-        if not (
-            self.class_weight is None
-            or isinstance(self.class_weight, Mapping)
-            or self.class_weight == "balanced"
-        ):
+    def _find_targets(self, parts: Source[Part], resumes: bool, online: bool = False, classes: Any = None) -> Targets:
+        if not (self.class_weight is None or isinstance(self.class_weight, Mapping) or self.class_weight == "balanced"):
             raise ValueError(f'class_weight must be a dict, "balanced" or None, not {self.class_weight!r}.')
         if online and self.class_weight == "balanced":
             raise ValueError('partial_fit cannot know what class_weight="balanced" comes to. Pass a dict.')
         found = parts.reduce(Classes.of, Classes.merge)
         if found.from_rows and self._sigmoid_for_two:
-            raise ValueError(
-                "y has several columns. For one-hot rows or probabilities, use SoftmaxRegression."
-            )
+            raise ValueError("y has several columns. For one-hot rows or probabilities, use SoftmaxRegression.")
         if (part := parts.in_memory()) is not None and part.y.shape[1:] == (1,):
             message = "A column-vector y was passed when a 1d array was expected. It is taken as one."
             warnings.warn(message, DataConversionWarning, stacklevel=3)
@@ -116,11 +102,7 @@ class Classifier(ClassifierMixin, Model):
         totals = found.totals if factors is None else found.totals * factors
         present = found.labels if online else found.labels[totals > 0]
         if len(present) == 1:
-            advice = (
-                "List them all in classes=."
-                if online
-                else "A classifier needs rows, with weight, of two or more."
-            )
+            advice = "List them all in classes=." if online else "A classifier needs rows, with weight, of two or more."
             raise ValueError(f"y has only one class: {listed(present)}. {advice}")
         outputs = 1 if len(found.labels) == 2 and self._sigmoid_for_two else len(found.labels)
         weight = float(totals.sum())
@@ -146,13 +128,7 @@ class Classifier(ClassifierMixin, Model):
 
 
 def _one_for_two(scores: np.ndarray) -> np.ndarray:
-    return (
-        scores[:, 0]
-        if scores.shape[1] == 1
-        else scores[:, 1] - scores[:, 0]
-        if scores.shape[1] == 2
-        else scores
-    )
+    return scores[:, 0] if scores.shape[1] == 1 else scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

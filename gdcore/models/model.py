@@ -117,9 +117,7 @@ class Model(Predictor):
             self._keep(training, solver, run, self.history_ if resumes else History())
         return self
 
-    def _find_targets(
-        self, parts: Source[Part], resumes: bool, online: bool = False, classes: Any = None
-    ) -> Targets:
+    def _find_targets(self, parts: Source[Part], resumes: bool, online: bool = False, classes: Any = None) -> Targets:
         raise NotImplementedError
 
     def _open(self, X: Any, y: Any, weights: Any) -> Source[Part]:
@@ -137,18 +135,11 @@ class Model(Predictor):
         if isinstance(l2, str):
             l2 = 1 / weight if targets.loss != SQUARED and isinstance(self.learning_rate, str) else 0.0
         trained = None
-        if (
-            not descends
-            and targets.loss == SOFTMAX
-            and targets.totals is not None
-            and not targets.totals.all()
-        ):
+        if not descends and targets.loss == SOFTMAX and targets.totals is not None and not targets.totals.all():
             trained = targets.totals > 0
         encoder = Encoder(
             owner=type(self).__name__,
-            columns=self._columns
-            if resumes
-            else learn_columns(parts, self.categorical, self.missing == "mean"),
+            columns=self._columns if resumes else learn_columns(parts, self.categorical, self.missing == "mean"),
             threads=threads_for(X, self.n_threads),
             order="F" if self.batch_size is None else "C",
             labels=targets.labels,

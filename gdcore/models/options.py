@@ -125,9 +125,7 @@ class Options(TableEstimator):
             if not is_valid(value := getattr(self, name)):
                 raise ValueError(f"{name} must be {wanted}, not {value!r}.")
         if self.solver == "qn" and (chosen := self._descent_options()):
-            raise ValueError(
-                f'solver="qn" chooses its own steps, so it takes no {chosen[0]}. Use solver="gd".'
-            )
+            raise ValueError(f'solver="qn" chooses its own steps, so it takes no {chosen[0]}. Use solver="gd".')
 
     def _descent_options(self) -> list[str]:
         chosen = {
@@ -142,12 +140,7 @@ class Options(TableEstimator):
             return int(self.random_state.integers(2**31))
         if isinstance(self.random_state, Integral) and int(self.random_state) >= 0:
             return int(self.random_state)
-        if (
-            self.init == "zeros"
-            and self.batch_size is None
-            and not self.early_stopping
-            and self.random_state is None
-        ):
+        if self.init == "zeros" and self.batch_size is None and not self.early_stopping and self.random_state is None:
             return 0  # nothing is random, so NumPy's global generator is left alone
         return int(check_random_state(self.random_state).randint(2**31))
 

@@ -71,9 +71,7 @@ class Predictor(Options):
             return finish(linear_map.apply(table, start, link), table)
 
         if isinstance(X, Stream):
-            return np.concatenate(
-                open_parts(X, mixed=mixed).collect(lambda part: compute(part.X, part.start))
-            )
+            return np.concatenate(open_parts(X, mixed=mixed).collect(lambda part: compute(part.X, part.start)))
         if is_dask(X):
             from gdcore.inputs.partitions import float_type, map_lazily
 

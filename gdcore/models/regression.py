@@ -65,9 +65,7 @@ class LinearRegression(RegressorMixin, Model):
         variance, error = moments.variance[:outputs], (moments.variance + moments.mean**2)[outputs:]
         return float(np.mean(1 - np.divide(error, variance, out=(error > 0) * 1.0, where=variance > 0)))
 
-    def _find_targets(
-        self, parts: Source[Part], resumes: bool, online: bool = False, classes: Any = None
-    ) -> Targets:
+    def _find_targets(self, parts: Source[Part], resumes: bool, online: bool = False, classes: Any = None) -> Targets:
         tail, weight, rows = parts.reduce(
             lambda part: (part.y.shape[1:], part.weight(), len(part)),
             lambda a, b: (a[0], a[1] + b[1], a[2] + b[2]),

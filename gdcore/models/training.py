@@ -51,8 +51,7 @@ class Training(NamedTuple):
         outputs, totals, width = targets.outputs, targets.totals, encoder.columns.width
         if outputs * (width + 1) > MOST_PARAMETERS:
             raise ValueError(
-                f"{outputs:,} outputs of {width:,} columns are more than the limit of {MOST_PARAMETERS:,} "
-                "weights."
+                f"{outputs:,} outputs of {width:,} columns are more than the limit of {MOST_PARAMETERS:,} weights."
             )
         if encoder.trained is not None and totals is not None:
             outputs, totals = int(encoder.trained.sum()), totals[encoder.trained]
@@ -108,9 +107,7 @@ class Validation:
         blocks = parts.map(encode).stored()
         problem = replace(training.problem, blocks=blocks, outputs=targets.outputs, l2=0.0)
         if not problem.extent.weight:
-            raise ValueError(
-                "There are no rows to validate on. Raise validation_fraction, or pass X_val and y_val."
-            )
+            raise ValueError("There are no rows to validate on. Raise validation_fraction, or pass X_val and y_val.")
         if not blocks.reduce(Moments.of, Moments.merge).finite:
             training.problem.measure_columns()  # rows that were held out are named by their place in X
             checked_moments(blocks, encoder.columns, MODEL_REMEDIES, "X_val")

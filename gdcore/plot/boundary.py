@@ -56,9 +56,7 @@ def decision_boundary(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> 
     if not hasattr(model, "classes_"):
         model = clone(model).fit(X, y)
     labels = model.classes_[labels.argmax(axis=1)] if labels.size > len(labels) else labels.ravel()
-    numbers = {
-        label: k for k, label in enumerate(dict.fromkeys([*model.classes_.tolist(), *labels.tolist()]))
-    }
+    numbers = {label: k for k, label in enumerate(dict.fromkeys([*model.classes_.tolist(), *labels.tolist()]))}
 
     low, high = np.nanmin(points, axis=0), np.nanmax(points, axis=0)
     margin = np.where(high > low, MARGIN * (high - low), 1)

@@ -59,9 +59,7 @@ def history(model_or_history: Any, *, ax: Axes | None = None) -> Axes:
     _finish(ax, _drawable(np.append(record.loss, record.val_loss)))
 
     right = ax.twinx()
-    lines += right.plot(
-        iterations, record.learning_rate, ":", color="0.4", marker=marker, label="learning rate"
-    )
+    lines += right.plot(iterations, record.learning_rate, ":", color="0.4", marker=marker, label="learning rate")
     right.set_ylabel("learning rate", color="0.4")
     right.set_ylim(0, 1.05 * record.learning_rate.max(initial=0) or 1)
     right.tick_params(colors="0.4")

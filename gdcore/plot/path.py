@@ -113,9 +113,7 @@ def _weight_names(fitted: Any, columns: int) -> list[str]:
     if len(names) != columns:
         raise ValueError("descent_path needs columns of numbers, but some of these are one-hot encoded.")
     if columns != 2 and not (columns == 1 and fitted.fit_intercept):
-        raise ValueError(
-            f"descent_path draws two weights: pass two columns, or one and an intercept. X has {columns}."
-        )
+        raise ValueError(f"descent_path draws two weights: pass two columns, or one and an intercept. X has {columns}.")
     return [*names, "intercept"][:2]
 
 

@@ -80,20 +80,14 @@ def _read_arrays(archive: zipfile.ZipFile, file_bytes: int) -> dict[str, np.ndar
     """No array is allocated before its header has been checked against what the file can hold."""
     members, arrays = archive.infolist(), {}
     if (size := sum(member.file_size for member in members)) > max(MOST_EXPANSION * file_bytes, FREE_BYTES):
-        raise ValueError(
-            f"it unpacks to {size:,} bytes, and the limit is {MOST_EXPANSION} times its own size"
-        )
+        raise ValueError(f"it unpacks to {size:,} bytes, and the limit is {MOST_EXPANSION} times its own size")
     for member in members:
         with archive.open(member) as stream:
             major, _ = np.lib.format.read_magic(stream)
-            read_header = (
-                np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
-            )
+            read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
             shape, _, dtype = read_header(stream)
             if math.prod(shape) * max(dtype.itemsize, 1) != member.file_size - stream.tell():
                 raise ValueError(f"the array {member.filename} does not have the size that it claims")
             stream.seek(0)
-            arrays[member.filename.removesuffix(".npy")] = np.lib.format.read_array(
-                stream, allow_pickle=False
-            )
+            arrays[member.filename.removesuffix(".npy")] = np.lib.format.read_array(stream, allow_pickle=False)
     return arrays

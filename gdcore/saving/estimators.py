@@ -47,20 +47,15 @@ def _attributes(cls: type) -> dict[str, str]:
 def describe(obj: Any, arrays: Arrays) -> Any:
     cls = type(obj)
     if cls is Pipeline:
-        steps = [
-            [name, None if step in (None, "passthrough") else describe(step, arrays)]
-            for name, step in obj.steps
-        ]
+        steps = [[name, None if step in (None, "passthrough") else describe(step, arrays)] for name, step in obj.steps]
         return {"class": "Pipeline", "steps": steps}
     if cls not in FITTED:
         raise ValueError(
-            f"Cannot save {cls.__module__}.{cls.__name__}: only gdcore's models and transformers, and a Pipeline of them."
+            f"Cannot save {cls.__module__}.{cls.__name__}: it is no gdcore estimator, or Pipeline of them."
         )
     description = {
         "class": cls.__name__,
-        "parameters": {
-            name: encode(value, arrays, name) for name, value in obj.get_params(deep=False).items()
-        },
+        "parameters": {name: encode(value, arrays, name) for name, value in obj.get_params(deep=False).items()},
         "output": getattr(obj, "_sklearn_output_config", {}).get("transform"),
         "fitted": None,
     }
@@ -84,9 +79,7 @@ def rebuild(description: Any, arrays: Arrays) -> Any:
     if description["output"] is not None:
         obj.set_output(transform=description["output"])
     if description["fitted"] is not None:
-        vars(obj).update(
-            {name: decode(description["fitted"][key], arrays) for key, name in _attributes(cls).items()}
-        )
+        vars(obj).update({name: decode(description["fitted"][key], arrays) for key, name in _attributes(cls).items()})
         _check(obj)
     return obj
 
@@ -109,10 +102,7 @@ def _check(obj: Any) -> None:
         "the column names do not fit",
     )
     _need(
-        all(
-            0 <= i < columns.count and len(set(levels)) == len(levels) > 0
-            for i, levels in columns.levels.items()
-        ),
+        all(0 <= i < columns.count and len(set(levels)) == len(levels) > 0 for i, levels in columns.levels.items()),
         "the levels do not fit",
     )
     if columns.fills is not None:

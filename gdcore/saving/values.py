@@ -46,11 +46,7 @@ def encode(value: Any, arrays: Arrays, place: str) -> Any:
 
     if isinstance(value, np.generic):
         value = value.item()
-    if (
-        value is None
-        or isinstance(value, bool | int | str)
-        or (isinstance(value, float) and math.isfinite(value))
-    ):
+    if value is None or isinstance(value, bool | int | str) or (isinstance(value, float) and math.isfinite(value)):
         return value
     if isinstance(value, np.ndarray):
         if value.dtype.hasobject:
@@ -67,9 +63,7 @@ def encode(value: Any, arrays: Arrays, place: str) -> Any:
         return {"History": encode(value.table, arrays, place)}
     if RECORDS.get(type(value).__name__) is type(value):
         names = [field.name for field in dataclasses.fields(value)]
-        return {
-            type(value).__name__: dict(zip(names, each(getattr(value, name) for name in names), strict=True))
-        }
+        return {type(value).__name__: dict(zip(names, each(getattr(value, name) for name in names), strict=True))}
     if isinstance(value, np.random.RandomState):
         return {"RandomState": encode(value.get_state(legacy=False), arrays, place)}
     if isinstance(value, np.random.Generator):

@@ -97,8 +97,6 @@ def drive(solver: Solver, watch: Watch) -> Run:
 
 def _show(bar: Any, table: np.ndarray) -> None:
     loss, rate, _, val_loss = table[:, -1]
-    figures = f"loss={loss:.6g}, rate={rate:.3g}" + (
-        "" if np.isnan(val_loss) else f", val_loss={val_loss:.6g}"
-    )
+    figures = f"loss={loss:.6g}, rate={rate:.3g}" + ("" if np.isnan(val_loss) else f", val_loss={val_loss:.6g}")
     bar.set_postfix_str(figures, refresh=False)
     bar.update(table.shape[1])

@@ -30,6 +30,7 @@ CHECKS_PER_DOUBLING = 4  # of the iterations, so a run goes on at most a quarter
 ONLINE_CALLS = 10  # the automatic rate of partial_fit falls as 1 / sqrt(1 + calls / this)
 WARM_UP_ROWS = 20  # ... after rising over this many rows, fewer than which may misjudge a column's spread
 PLATEAU_EPOCHS = 2  # with no new low, after which the automatic rate of mini-batches is halved
+FLOOR_STEPS = 30  # ... but to no less than this / steps of its start
 REMEMBERED = ("velocity", "loss", "first_loss", "epoch", "position", "shape", "plateau", "moments")
 
 
@@ -67,7 +68,7 @@ class GradientDescent:
         else:
             self.objective, rate = Objective(problem), steps.learning_rate
             scale = self.objective.free.astype(np.float64)
-        self._pace = Pace(rate, memory)
+        self._pace = Pace(rate, memory, FLOOR_STEPS if steps.automatic else 0)
         self._parameters = self._first_parameters(start)
         self._velocity = memory.get("velocity", np.zeros_like(self._parameters)) * (scale > 0)
         batches = rows / (self.batch_size or rows)
@@ -97,9 +98,7 @@ class GradientDescent:
         scale = automatic_scale(objective, moments, self.batch_size)
         rate = safe_rate(objective, scale, self.batch_size, centred=True)[1]
         if steps.earlier_calls is not None:
-            rate *= (
-                min(moments.weight / WARM_UP_ROWS, 1) ** 2 / (1 + steps.earlier_calls / ONLINE_CALLS) ** 0.5
-            )
+            rate *= min(moments.weight / WARM_UP_ROWS, 1) ** 2 / (1 + steps.earlier_calls / ONLINE_CALLS) ** 0.5
             return objective, scale, rate * (1 - steps.momentum)
         if self.is_noisy:  # noise keeps the loss above its minimum, in proportion to the rate
             return objective, scale, ReduceOnPlateau(rate * (1 - steps.momentum), 0.5, PLATEAU_EPOCHS)
@@ -134,11 +133,7 @@ class GradientDescent:
         if self.verdict is None and not memory["position"]:
             if self._pace.watches_loss:
                 self._pace.observe(loss if self._validation is None else self._validation(state))
-            if (
-                tol is not None
-                and state.iteration % stride == 0
-                and self._is_within(tol, state, loss, before)
-            ):
+            if tol is not None and state.iteration % stride == 0 and self._is_within(tol, state, loss, before):
                 self.verdict = "converged"
         memory.update(
             self._pace.memory(),
@@ -172,9 +167,7 @@ class GradientDescent:
         extent, records = self.objective.problem.extent, np.empty((3, len(rates)))
         records[1] = rates
         passes = block.passes(self.objective.hypothesis, self.batch_size or 0)
-        taken = passes.descend(
-            self._stepper, rates, order, extent.weight / extent.rows, records[0], records[2]
-        )
+        taken = passes.descend(self._stepper, rates, order, extent.weight / extent.rows, records[0], records[2])
         self.verdict = None if taken == len(rates) else "diverged"
         return records[:, : taken + 1], taken
 

@@ -30,9 +30,7 @@ class GramInverse:
     def __init__(self, objective: CentredObjective) -> None:
         problem, free = objective.problem, objective.free[:-1]
         self._objective, self._ridge = objective, problem.l2 / problem.most_curvature
-        self._scale = np.divide(
-            1, np.sqrt(objective.spread + self._ridge), out=np.zeros(len(free)), where=free
-        )
+        self._scale = np.divide(1, np.sqrt(objective.spread + self._ridge), out=np.zeros(len(free)), where=free)
         factor, order, rank = self._factor(WEAK if objective.hypothesis.double else SINGLE_WEAK)
         if rank < free.sum() and not objective.hypothesis.double:
             objective.use_double()
@@ -52,18 +50,14 @@ class GramInverse:
         """The step of least norm, for a row of weights an output."""
         step, strong, scale = gradient @ self._weak.T @ self._weak, self._strong, self._scale
         if len(strong):
-            solution = linalg.cho_solve(
-                (self._triangle, True), (gradient * scale)[:, strong].T, check_finite=False
-            )
+            solution = linalg.cho_solve((self._triangle, True), (gradient * scale)[:, strong].T, check_finite=False)
             step[:, strong] += solution.T * scale[strong]
         return (step - step @ self._null.T @ self._null) / self._objective.problem.most_curvature
 
     def forgone(self, gradient: np.ndarray) -> tuple[float, int]:
         """The fall in J that the dropped directions would bring, and how many they are."""
         slopes = gradient @ self._dropped.T
-        return float(np.vdot(slopes, slopes)) / (2 * self._objective.problem.most_curvature), len(
-            self._dropped
-        )
+        return float(np.vdot(slopes, slopes)) / (2 * self._objective.problem.most_curvature), len(self._dropped)
 
     def drop_nothing(self) -> None:
         self._weak = np.vstack([self._weak, self._dropped[self._measurable]])
@@ -82,9 +76,7 @@ class GramInverse:
     def _sort_weak(self, directions: np.ndarray) -> None:
         objective, scale = self._objective, self._scale
         weights = directions * scale
-        curvatures, rotation = linalg.eigh(
-            _gram_of_scores(objective, weights) + self._ridge * weights @ weights.T
-        )
+        curvatures, rotation = linalg.eigh(_gram_of_scores(objective, weights) + self._ridge * weights @ weights.T)
         directions, floor = rotation.T @ directions, max(NULL, 16 * EPSILON * curvatures[-1])
         # The cells themselves are rounded, in proportion to their size before centring.
         epsilon = SINGLE_EPSILON if objective.problem.extent.single else EPSILON

@@ -84,12 +84,7 @@ class LeastSquares:
         """Large residuals cancel in the gradient, and its rounding is all that limits the weights' digits."""
         objective, problem = self.objective, self.objective.problem
         point, block = objective.evaluate(parameters), objective.blocks.in_memory()
-        if (
-            block is None
-            or block.y is None
-            or block.sparse
-            or block.X.size * problem.outputs > COMPENSATED_CELLS
-        ):
+        if block is None or block.y is None or block.sparse or block.X.size * problem.outputs > COMPENSATED_CELLS:
             return point
         X, gradient = block.X.astype(np.float64, copy=False), np.empty_like(parameters)
         for y, row, out in zip(block.y.T, parameters, gradient, strict=True):

@@ -12,17 +12,22 @@ NEW_LOW = 1 - 1e-9  # of the lowest loss so far: a smaller fall is rounding
 
 
 class Pace:
-    """`learning_rate` is a number, a schedule, a callable, or a ReduceOnPlateau."""
+    """`learning_rate` is a number, a schedule, a callable, or a ReduceOnPlateau.
 
-    def __init__(self, learning_rate: Any, memory: dict[str, Any]) -> None:
-        self._rate = learning_rate
+    Noise alone can cut the last of these until the weights freeze short of the minimum. With `floor_steps`, it
+    falls no faster than ``floor_steps / step``, whose sum has no limit.
+    """
+
+    def __init__(self, learning_rate: Any, memory: dict[str, Any], floor_steps: int = 0) -> None:
+        self._rate, self._floor_steps = learning_rate, floor_steps
         self.watches_loss = isinstance(learning_rate, ReduceOnPlateau)
         self._cuts, self._waited, self._lowest = memory.get("plateau", (0, 0, np.inf))
 
     def rates(self, step: int, count: int) -> np.ndarray:
         rate = self._rate
         if self.watches_loss:
-            return np.full(count, rate.initial_learning_rate * rate.factor**self._cuts, dtype=np.float64)
+            floors = self._floor_steps / (np.arange(step, step + count) + 1.0 + self._floor_steps)
+            return rate.initial_learning_rate * np.maximum(rate.factor**self._cuts, floors)
         if not callable(rate):
             return np.full(count, rate, dtype=np.float64)
         if isinstance(rate, Schedule):

@@ -141,26 +141,19 @@ def gram_rows(objective: CentredObjective, blocks: int) -> int:
 
 def gram_row_seconds(objective: CentredObjective) -> float:
     extent = objective.problem.extent
-    return (extent.cells / extent.rows + 8) ** 2 * (
-        4e-10 if extent.sparse else 5e-12 if extent.single else 1e-11
-    )
+    return (extent.cells / extent.rows + 8) ** 2 * (4e-10 if extent.sparse else 5e-12 if extent.single else 1e-11)
 
 
 def build_seconds(objective: CentredObjective, grams: int, factors: int, size: int) -> float:
     """The nominal cost of some Gram matrices, and of factoring some matrices of `size` rows."""
-    gram = (
-        gram_rows(objective, grams) * (gram_row_seconds(objective) + 4e-9)
-        + 2e-9 * objective.problem.columns**2
-    )
+    gram = gram_rows(objective, grams) * (gram_row_seconds(objective) + 4e-9) + 2e-9 * objective.problem.columns**2
     return grams * (gram + CALL_SECONDS) + factors * (size**3 * 4e-12 + size**2 * 2e-9 + CALL_SECONDS)
 
 
 class Blocks(Sampled):
     """A block for each output, which ignores how classes compete. Unless the loss is softmax, that is exact."""
 
-    def __init__(
-        self, sample: Sample, probabilities: np.ndarray | None, weights: np.ndarray, boost: bool
-    ) -> None:
+    def __init__(self, sample: Sample, probabilities: np.ndarray | None, weights: np.ndarray, boost: bool) -> None:
         problem = sample.objective.problem
         if probabilities is None:
             curvatures = np.full((len(weights), 1), problem.most_curvature)
@@ -207,9 +200,7 @@ class Coupled(Sampled):
 
     def _solve(self, gradient: np.ndarray) -> np.ndarray:
         step = np.zeros_like(gradient)
-        step[self._moving] = (
-            self.factors[0].solve(gradient[self._moving].ravel()).reshape(len(self._moving), -1)
-        )
+        step[self._moving] = self.factors[0].solve(gradient[self._moving].ravel()).reshape(len(self._moving), -1)
         return step
 
 

@@ -99,9 +99,7 @@ class QuasiNewton:
             decrease = -float(np.vdot(self._point.gradient, direction)) / 2
             self.verdict = self._judge(direction, decrease, stuck=False)
             if self.verdict is not None:
-                return (
-                    self._step(direction, decrease) if self._polish and self.verdict == "converged" else 0.0
-                )
+                return self._step(direction, decrease) if self._polish and self.verdict == "converged" else 0.0
             if length := self._step(direction, decrease):
                 return length
             if not objective.hypothesis.double:

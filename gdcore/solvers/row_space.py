@@ -46,9 +46,7 @@ class RowSpace:
         self._reflectors, self._factors, _ = lapack.dgeqrt(size, rows.T, overwrite_a=True)
         X = np.tril(self._reflectors[: len(rows)].T)
         sizes = np.abs(X).max(axis=0)
-        X[:, sizes <= len(rows) * EPSILON * sizes.max()] = (
-            0  # centred or repeated rows leave only rounding here
-        )
+        X[:, sizes <= len(rows) * EPSILON * sizes.max()] = 0  # centred or repeated rows leave only rounding here
         narrow = Block(X, block.y, block.weights, 0, block.threads)
         parameters = start.memory.get("narrow_parameters")
         if (
@@ -64,9 +62,7 @@ class RowSpace:
             )
         else:
             wide = start.about(self.objective.centre)
-            weights = lapack.dgemqrt(self._reflectors, self._factors, wide[:, :-1].T, trans="T")[0][
-                : len(rows)
-            ]
+            weights = lapack.dgemqrt(self._reflectors, self._factors, wide[:, :-1].T, trans="T")[0][: len(rows)]
             inner = replace(
                 start,
                 parameters=np.column_stack([weights.T, wide[:, -1]]),

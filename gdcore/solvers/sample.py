@@ -74,9 +74,7 @@ class Sample:
     `effort` multiplies the number of rows, for a problem that has proved hard.
     """
 
-    def __init__(
-        self, objective: CentredObjective, parameters: np.ndarray, loss: float, effort: int = 1
-    ) -> None:
+    def __init__(self, objective: CentredObjective, parameters: np.ndarray, loss: float, effort: int = 1) -> None:
         self.objective, self.effort = objective, effort
         problem, size = objective.problem, sample_size(objective, effort)
         self.whole = size == problem.extent.rows
@@ -101,9 +99,7 @@ class Sample:
         hypothesis, inverse_squares = self.objective.hypothesis, self._inverse_squares
 
         def best_of(block: Block) -> Ranking:
-            return Ranking.best(
-                *rank(block, hypothesis, parameters, inverse_squares, floor), size, block.start
-            )
+            return Ranking.best(*rank(block, hypothesis, parameters, inverse_squares, floor), size, block.start)
 
         def take(block: Block) -> Block:
             first, last = np.searchsorted(positions, [block.start, block.start + len(block)])
@@ -138,9 +134,7 @@ class Sample:
         """``factors.T @ (x - centre, 1)``, as the gradient of a squared error at 0."""
         outputs = factors.shape[1]
         zero = np.zeros((outputs, self.objective.problem.columns + 1))
-        return self.block.labelled(factors, None).sums(self._linear(outputs), zero, GRADIENT)[1] * (
-            -outputs / 2
-        )
+        return self.block.labelled(factors, None).sums(self._linear(outputs), zero, GRADIENT)[1] * (-outputs / 2)
 
     def squared_lengths(self, factors: np.ndarray) -> np.ndarray:
         """``1 + sum(factors * (x - shift) ** 2)`` for each row."""
@@ -158,9 +152,7 @@ class Sample:
         total = shares.sum()
         return float(len(shares) * ((shares / total) ** 2 @ (1 - 1 / self.boosts))) if total else np.inf
 
-    def gram(
-        self, weights: np.ndarray, shift: np.ndarray, size: int, double: bool, boost: bool
-    ) -> np.ndarray:
+    def gram(self, weights: np.ndarray, shift: np.ndarray, size: int, double: bool, boost: bool) -> np.ndarray:
         """The weighted Gram matrix of at most `size` of the rows: an estimate if `boost`, else a lower bound."""
         order, size = None, size * self.effort
         if len(weights) > 1.5 * size:

@@ -127,9 +127,7 @@ class Block:
             width = 1
         elif link != SCORES and hypothesis.loss == SIGMOID:
             width = 2
-        out = np.empty(
-            (len(self), width), np.float32 if self.single and not hypothesis.double else np.float64
-        )
+        out = np.empty((len(self), width), np.float32 if self.single and not hypothesis.double else np.float64)
         return out, self.passes(hypothesis).predict(parameters, link, out)
 
     def gram(self, shift: np.ndarray | None, double: bool, order: np.ndarray | None = None) -> np.ndarray:

@@ -20,9 +20,7 @@ class DaskSource(Source[Item]):
     def __init__(self, items: list[Delayed]) -> None:
         self._items = items
 
-    def reduce(
-        self, function: Callable[[Item], Result], combine: Callable[[Result, Result], Result]
-    ) -> Result:
+    def reduce(self, function: Callable[[Item], Result], combine: Callable[[Result, Result], Result]) -> Result:
         def fold(*results: Result) -> Result:
             return reduce(combine, results)
 

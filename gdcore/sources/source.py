@@ -21,9 +21,7 @@ class Source(ABC, Generic[Item]):
     """Items of consecutive rows: the user's own parts at first, and then blocks."""
 
     @abstractmethod
-    def reduce(
-        self, function: Callable[[Item], Result], combine: Callable[[Result, Result], Result]
-    ) -> Result:
+    def reduce(self, function: Callable[[Item], Result], combine: Callable[[Result, Result], Result]) -> Result:
         """Apply `function` to each item, and combine neighbouring results in a fixed order."""
 
     @abstractmethod
@@ -51,9 +49,7 @@ class MemorySource(Source[Item]):
     def __init__(self, item: Item) -> None:
         self._item = item
 
-    def reduce(
-        self, function: Callable[[Item], Result], combine: Callable[[Result, Result], Result]
-    ) -> Result:
+    def reduce(self, function: Callable[[Item], Result], combine: Callable[[Result, Result], Result]) -> Result:
         return function(self._item)
 
     def map(self, function: Callable[[Item], Result]) -> Source[Result]:

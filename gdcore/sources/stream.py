@@ -25,9 +25,7 @@ class StreamSource(Source[Item]):
         self._items = items
         self._directory = directory
 
-    def reduce(
-        self, function: Callable[[Item], Result], combine: Callable[[Result, Result], Result]
-    ) -> Result:
+    def reduce(self, function: Callable[[Item], Result], combine: Callable[[Result, Result], Result]) -> Result:
         return reduce(combine, map(function, self._items()))
 
     def map(self, function: Callable[[Item], Result]) -> Source[Result]:

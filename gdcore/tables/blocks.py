@@ -106,9 +106,7 @@ def _is_faithful(frame: pl.DataFrame, text: list[pl.Series], data: bytes, layout
     return bool(count_byte(data, layout.separator) - in_cells == frame.height * (layout.width - 1))
 
 
-def _read_untidy(
-    text: str, line: int, layout: Layout, types: Types, file: str
-) -> tuple[pl.DataFrame, np.ndarray]:
+def _read_untidy(text: str, line: int, layout: Layout, types: Types, file: str) -> tuple[pl.DataFrame, np.ndarray]:
     """Write the rows again as Polars expects them, without comments, and refuse those that do not fit."""
     separator = "\t" if layout.separator == SPACES else layout.separator
     width, extent = layout.width, max(layout.names) + 1
@@ -119,8 +117,7 @@ def _read_untidy(
             continue
         if record.open_quote:
             raise ValueError(
-                f"{file}, line {record.line}: a quote in {quoted(record.text)} is never closed. Correct the "
-                "line."
+                f"{file}, line {record.line}: a quote in {quoted(record.text)} is never closed. Correct the line."
             )
         if len(cells) != width:
             if len(cells) < extent or record.extent > width:
@@ -138,9 +135,7 @@ def _read_untidy(
         lines.append(record.line)
     frame = _read("\n".join([*rows, ""]).encode(), separator, width, types)
     if frame is None or frame.height != len(lines):
-        raise ValueError(
-            f"{file} cannot be read as a table from line {line} on. Check its separator and encoding."
-        )
+        raise ValueError(f"{file} cannot be read as a table from line {line} on. Check its separator and encoding.")
     return frame, np.array(lines, dtype=np.int64)
 
 
@@ -152,11 +147,7 @@ def _is_comment(record: Record, layout: Layout) -> bool:
 
 
 def _is_filled(cells: pl.Series) -> pl.Series:
-    return (
-        (cells.str.strip_chars(PADDING) != "").fill_null(False)
-        if cells.dtype == pl.String
-        else cells.is_not_null()
-    )
+    return (cells.str.strip_chars(PADDING) != "").fill_null(False) if cells.dtype == pl.String else cells.is_not_null()
 
 
 def _filled_rows(frame: pl.DataFrame) -> np.ndarray | None:

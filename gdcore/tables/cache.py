@@ -87,9 +87,7 @@ def _regroup(blocks: Iterator[Rows]) -> Iterator[Rows]:
     for rows in blocks:
         waiting.append(rows)
         size += CELL_BYTES * height(rows) * len(rows)
-        size += sum(
-            int(values.str.len_bytes().sum()) for values in rows.values() if values.dtype == pl.String
-        )
+        size += sum(int(values.str.len_bytes().sum()) for values in rows.values() if values.dtype == pl.String)
         if size >= PART_BYTES:
             joined = join(waiting)
             n_rows = height(joined)
@@ -159,9 +157,7 @@ def _read(
     numbers = dict(zip(numeric, arrays[0] if len(arrays) == 1 else np.hstack(arrays), strict=True))
     with_nulls = set().union(*(part.with_nulls for part, _ in pieces))
     X = {
-        c: pl.Series(numbers[c], nan_to_null=c in with_nulls)
-        if c in numbers
-        else finished(c, table.float_type)
+        c: pl.Series(numbers[c], nan_to_null=c in with_nulls) if c in numbers else finished(c, table.float_type)
         for c in table.features
     }
     rest = {column: finished(column) for column in (table.targets if keep is None else keep)}
@@ -176,9 +172,7 @@ def _store(values: pl.Series, spool: Spool) -> Reader:
         array = spool.add(values.to_numpy())
         return lambda rows: pl.Series(array()[rows], nan_to_null=True)
     distinct = values.drop_nulls().unique()
-    codes = spool.add(
-        values.cast(pl.Enum(distinct)).to_physical().cast(pl.UInt32).fill_null(len(distinct)).to_numpy()
-    )
+    codes = spool.add(values.cast(pl.Enum(distinct)).to_physical().cast(pl.UInt32).fill_null(len(distinct)).to_numpy())
     levels = _store_whole(distinct.extend_constant(None, 1), spool)
     return lambda rows: levels(codes()[rows])
 

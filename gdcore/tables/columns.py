@@ -56,9 +56,7 @@ class Column:
             numbers = numbers.fill_nan(None)
         if self._null_values:  # -999 also stands for -999.0
             marks = pl.Series(self._null_values)
-            codes = (
-                to_numbers(marks, decimal).cast(pl.Float64).fill_null(marks.cast(pl.Float64, strict=False))
-            )
+            codes = to_numbers(marks, decimal).cast(pl.Float64).fill_null(marks.cast(pl.Float64, strict=False))
             numbers = numbers.set(numbers.cast(pl.Float64).is_in(codes.drop_nulls().to_list()), None)
         if numbers.null_count() == len(numbers):
             return numbers
@@ -161,9 +159,7 @@ class Column:
         marks = [*(self._null_values or ()), cell[:100]]
         remedy = f"If it marks a missing value, pass null_values={marks!r}."
         if matches(pl.Series([cell]), AMOUNT).item():
-            remedy = (
-                "Write it with digits and a sign only, or pass decimal= if the decimal mark was mistaken."
-            )
+            remedy = "Write it with digits and a sign only, or pass decimal= if the decimal mark was mistaken."
         return ValueError(
             f"{place}: {quoted(cell)} is not a number, but column {self.name!r} holds numbers. {remedy} "
             f"If the line is not data, delete it. Or pass text=[{self.name!r}] or drop=[{self.name!r}]."

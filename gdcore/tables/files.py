@@ -53,9 +53,7 @@ def find_files(source: Source) -> list[Path]:
             raise TypeError(f"source must be a path, a glob or a list of them, not {type(item).__name__}.")
         name = os.path.expanduser(item)
         if os.path.isdir(name):
-            raise ValueError(
-                f"{name} is a folder. Name its files with a glob: {os.path.join(name, '*.csv')!r}."
-            )
+            raise ValueError(f"{name} is a folder. Name its files with a glob: {os.path.join(name, '*.csv')!r}.")
         matches = [name] if os.path.exists(name) else sorted(glob.glob(name, recursive=True))
         if not matches:
             raise FileNotFoundError(errno.ENOENT, "No file matches", name)
@@ -77,9 +75,7 @@ def fingerprint(path: Path) -> tuple[int, int]:
 def check_unchanged(path: Path, before: tuple[int, int]) -> None:
     """Refuse a file that was written to. One that is gone has left its rows as they were."""
     if path.exists() and fingerprint(path) != before:
-        raise ValueError(
-            f"{path} has changed since reading began. Read or scan it again once it is complete."
-        )
+        raise ValueError(f"{path} has changed since reading began. Read or scan it again once it is complete.")
 
 
 def is_parquet(path: Path) -> bool:
@@ -134,8 +130,7 @@ def _encoding(start: bytes, path: Path) -> str:
     ).best()
     if match is None:
         raise ValueError(
-            f"{path} is not text in UTF-8, UTF-16, cp949 or cp1252. Pass its encoding, as in "
-            "encoding='cp1251'."
+            f"{path} is not text in UTF-8, UTF-16, cp949 or cp1252. Pass its encoding, as in encoding='cp1251'."
         )
     return match.encoding
 

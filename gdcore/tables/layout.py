@@ -89,9 +89,7 @@ def find_layout(text: str, options: Options, file: str) -> Layout:
     text = "\n".join(lines[top:])
     sample = _Sample(text, separator, top + 1) if separator else _best_sample(text, top + 1, options)
     if not sample.rows:
-        raise ValueError(
-            f"{file} has no rows of data at its top. If the table starts further down, pass skip_lines."
-        )
+        raise ValueError(f"{file} has no rows of data at its top. If the table starts further down, pass skip_lines.")
     if sample.width > MOST_COLUMNS:
         raise ValueError(f"{file} has {sample.width:,} columns, and the limit is {MOST_COLUMNS:,}.")
 
@@ -186,9 +184,7 @@ def _holds_names(row: Record, below: list[Record], sample: _Sample, file: str) -
     columns = list(zip(*(other.cells for other in below if sample.fits(other)), strict=False))
     if not columns:
         return not any(map(_is_value, row.cells))
-    over_values = [
-        (cell, column) for cell, column in zip(row.cells, columns, strict=False) if _holds_values(column)
-    ]
+    over_values = [(cell, column) for cell, column in zip(row.cells, columns, strict=False) if _holds_values(column)]
     values = [(cell, column) for cell, column in over_values if _is_value(cell)]
     has_words = any(not _is_value(cell) and not _is_missing(cell) for cell, _ in over_values)
     if not values:

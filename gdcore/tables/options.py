@@ -43,9 +43,7 @@ class Options:
                 f"header must be True, False or None, not {self.header!r}. "
                 "To pass over lines above the table, use skip_lines."
             )
-        if self.skip_lines is not None and not (
-            isinstance(self.skip_lines, Integral) and self.skip_lines >= 0
-        ):
+        if self.skip_lines is not None and not (isinstance(self.skip_lines, Integral) and self.skip_lines >= 0):
             raise ValueError(f"skip_lines must be a number of lines, not {self.skip_lines!r}.")
         if (mark := self.separator) is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n'):
             raise ValueError(f"separator must be one ASCII character (' ' for runs of spaces), not {mark!r}.")

@@ -42,9 +42,7 @@ def records(text: str, separator: str, line: int = 1) -> Iterator[Record]:
         row = text[start:end]
         if '"' in row:
             # A quote in a comment must not reach into the next line.
-            cells, end, open_quote = _split_quoted(
-                text, start, end if COMMENT.match(row) else len(text), separator
-            )
+            cells, end, open_quote = _split_quoted(text, start, end if COMMENT.match(row) else len(text), separator)
             record = Record(line, text[start:end], cells, open_quote)
             line += record.text.count("\n")
         else:

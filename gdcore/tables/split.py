@@ -40,9 +40,7 @@ def train_test_split(*arrays: Any, **options: Any) -> list[Any]:
     if not any(isinstance(array, Stream) for array in arrays):
         return list(model_selection.train_test_split(*arrays, **options))
     if len(arrays) > 1:
-        raise ValueError(
-            "A stream carries its own y, so pass it alone: train, test = train_test_split(stream)."
-        )
+        raise ValueError("A stream carries its own y, so pass it alone: train, test = train_test_split(stream).")
     if options.pop("stratify", None) is not None:
         raise ValueError(
             "A stream cannot be split with stratify. Leave it out: every stretch of the files already gives "
@@ -60,9 +58,7 @@ def _split_stream(
     shuffle: bool = True,
 ) -> list[Stream]:
     for name, size in (("test_size", test_size), ("train_size", train_size)):
-        if size is not None and not (
-            isinstance(size, Real) and 0 < size < (math.inf if _is_count(size) else 1)
-        ):
+        if size is not None and not (isinstance(size, Real) and 0 < size < (math.inf if _is_count(size) else 1)):
             raise ValueError(f"{name} must be a fraction between 0 and 1 or a number of rows, not {size!r}.")
     lengths = stream._lengths()
     n_train, n_test = _sizes(sum(lengths), train_size, test_size)

@@ -99,9 +99,7 @@ class Stream:
         view._functions = (*self._functions, function)
         return view
 
-    def batches(
-        self, batch_size: int, shuffle: bool = False, random_state: Seed = None
-    ) -> Iterator[tuple[Any, Any]]:
+    def batches(self, batch_size: int, shuffle: bool = False, random_state: Seed = None) -> Iterator[tuple[Any, Any]]:
         """Yield ``(X, y)`` for one epoch, while a thread reads ahead.
 
         Parameters
@@ -174,9 +172,7 @@ class Stream:
                     rows = slice(start, start + batch_size)
                     yield X[rows], None if y is None else y[rows]
 
-    def _window(
-        self, slices: list[tuple[int, int, int]], rng: np.random.Generator | None
-    ) -> tuple[Any, Any, int]:
+    def _window(self, slices: list[tuple[int, int, int]], rng: np.random.Generator | None) -> tuple[Any, Any, int]:
         ranges: dict[int, list[np.ndarray]] = {}
         for part, start, stop in sorted(slices):
             ranges.setdefault(part, []).append(np.arange(start, stop))

@@ -40,14 +40,10 @@ class Table:
         self.targets = [self.column(key, "target") for key in as_tuple(options.target)]
         targets = set(self.targets)
         if options.target is not None and (not targets or len(targets) < len(self.targets)):
-            raise ValueError(
-                f"target={options.target!r} must name each column once. For no target, pass None."
-            )
+            raise ValueError(f"target={options.target!r} must name each column once. For no target, pass None.")
         for column in self.targets:
             if isinstance(column, DroppedColumn):
-                raise ValueError(
-                    f"Column {column.name!r} is both the target and in drop. Name another target."
-                )
+                raise ValueError(f"Column {column.name!r} is both the target and in drop. Name another target.")
         self.features = [c for c in self._columns if c not in targets and not isinstance(c, DroppedColumn)]
 
     def column(self, key: Key, option: str) -> Column:
@@ -77,9 +73,7 @@ class Table:
                 with closing(file.blocks(columns)) as blocks:
                     for rows, used in blocks:
                         n_rows += height(rows)
-                        yield rows | {
-                            c: pl.repeat(None, height(rows), dtype=pl.String, eager=True) for c in absent
-                        }
+                        yield rows | {c: pl.repeat(None, height(rows), dtype=pl.String, eager=True) for c in absent}
                         if progress:
                             progress(min(done + used, total), total)
             except ValueError:
@@ -101,12 +95,8 @@ class Table:
     def nothing_left(self) -> ValueError:
         """The error for when drop_missing has dropped every row."""
         empty = [column.name for column in self.features + self.targets if column.kind is None]
-        remedy = (
-            f"Pass drop={empty!r}: they have no values." if empty else "Drop the emptiest columns instead."
-        )
-        return ValueError(
-            f"Every row of {self.paths[0]} has a missing value, so drop_missing leaves none. {remedy}"
-        )
+        remedy = f"Pass drop={empty!r}: they have no values." if empty else "Drop the emptiest columns instead."
+        return ValueError(f"Every row of {self.paths[0]} has a missing value, so drop_missing leaves none. {remedy}")
 
     def _open(self, path: Path) -> DelimitedFile | ParquetFile:
         return ParquetFile(path) if is_parquet(path) else DelimitedFile(path, self.options)

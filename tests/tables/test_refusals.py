@@ -74,9 +74,7 @@ def test_an_option_settles_it(write, content, options, first):
 
 @pytest.mark.parametrize("bad", ["x,oops,3", "x,1,2,3", "x,1", "\udcff,1,2"])
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
-def test_a_late_line_is_counted_through_titles_blanks_and_quotes(
-    write, small_blocks, monkeypatch, bad, line_end
-):
+def test_a_late_line_is_counted_through_titles_blanks_and_quotes(write, small_blocks, monkeypatch, bad, line_end):
     monkeypatch.setattr(files, "ENCODING_BYTES", 1000)
     above = "Title\n\na,b,y\n" + "x,1,2\n" * 1500 + "\n" + "x,1,2\n" * 1500 + '"x\ny",1,2\n' * 1500
     content = (above + bad + "\nx,1,2\n").replace("\n", line_end)

@@ -38,15 +38,11 @@ def tables(draw):
     title=st.sampled_from(["", "A title\n\n", "# a comment\n"]),
     missing=st.sampled_from(["", "NA", "?"]),
 )
-def test_a_written_table_reads_back_to_the_bit(
-    write, rows, marks, line_end, quoting, encoding, title, missing
-):
+def test_a_written_table_reads_back_to_the_bit(write, rows, marks, line_end, quoting, encoding, title, missing):
     separator, decimal = marks
 
     def spelt(cell):
-        return (
-            repr(cell).replace(".", decimal) if isinstance(cell, float) else missing if cell is None else cell
-        )
+        return repr(cell).replace(".", decimal) if isinstance(cell, float) else missing if cell is None else cell
 
     names = [f"name {number}" for number in range(len(rows[0]))]
     text = io.StringIO()
@@ -65,9 +61,7 @@ def test_a_written_table_reads_back_to_the_bit(
 )
 def test_any_text_gives_a_layout_or_a_value_error(text, header, skip_lines, separator):
     try:
-        layout = find_layout(
-            text, Options(header=header, skip_lines=skip_lines, separator=separator), "f.csv"
-        )
+        layout = find_layout(text, Options(header=header, skip_lines=skip_lines, separator=separator), "f.csv")
     except ValueError as error:
         assert str(error).startswith("f.csv")
     else:

@@ -1,0 +1,33 @@
+"""The code in the manual runs, and what it asserts holds. The guide's is run with the examples."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import gdcore
+
+ROOT = Path(__file__).parent.parent
+PAGES = {page.name: page for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+
+
+@pytest.mark.parametrize("name", ["README.md", "api.md", "migrating.md", "model-file.md", "scaling.md", "tables.md"])
+def test_the_python_blocks_run(name, tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", PAGES[name].read_text(encoding="utf-8"), re.DOTALL)
+    (tmp_path / "page.py").write_text("\n".join(blocks), encoding="utf-8")
+    result = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    assert blocks and result.returncode == 0 and "ConvergenceWarning" not in result.stderr, result.stderr
+
+
+def test_links_lead_somewhere():
+    for page in PAGES.values():
+        for target in re.findall(r"\]\(([^)#:]+)[#)]", page.read_text(encoding="utf-8")):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_the_reference_has_every_public_name_and_parameter():
+    reference = PAGES["api.md"].read_text(encoding="utf-8")
+    names = {*gdcore.__all__, *gdcore.kernels.__all__, *gdcore.LogisticRegression().get_params()}
+    assert [name for name in names - {"Diagnosis", "History"} if name not in reference] == []
