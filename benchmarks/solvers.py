@@ -5,19 +5,31 @@ from __future__ import annotations
 import signal
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from glum import GeneralizedLinearRegressor
 from report import duration
+from scipy import sparse
 from scipy.special import logsumexp
 from sklearn import linear_model
+from threadpoolctl import ThreadpoolController
 
 import gdcore
 
 TOLERANCES = (1e-2, 1e-3, 1e-4, 1e-5, 1e-7)
+SMALL_CELLS = 10**6
+RETRY_SECONDS = 10
+BLAS = ThreadpoolController().select(user_api="blas")
 Maker = Callable[[float, int], Any]  # of an estimator, from a tolerance and a limit on iterations
+
+
+class Attempt(NamedTuple):
+    seconds: float
+    gap: float
+    call: Callable[[], Any]
 
 
 def objective(model: Any, X: Any, y: np.ndarray, l2: float) -> float:
@@ -63,8 +75,14 @@ def regressors() -> dict[str, Maker]:
     return {"intelex": intelex, "Ridge": lambda tol, max_iter: linear_model.Ridge(1e-9, copy_X=True)}
 
 
-def timed_fit(model: Any, X: Any, y: np.ndarray, limit: float) -> float | None:
-    """The seconds that a fit takes, or None if it is cut off at `limit`."""
+def fit_with(model: Any, X: Any, y: np.ndarray, serial_blas: bool) -> None:
+    """NumPy's and SciPy's BLAS threads get in each other's way, so some peers are faster with one."""
+    with BLAS.limit(limits=1) if serial_blas else nullcontext():
+        model.fit(X, y)
+
+
+def timed(call: Callable[[], Any], limit: float) -> float | None:
+    """The seconds that a call takes, or None if it is cut off at `limit`."""
 
     def give_up(*_: Any) -> None:
         raise TimeoutError
@@ -73,7 +91,7 @@ def timed_fit(model: Any, X: Any, y: np.ndarray, limit: float) -> float | None:
     start = time.perf_counter()
     try:
         signal.setitimer(signal.ITIMER_REAL, limit)
-        model.fit(X, y)
+        call()
         signal.setitimer(signal.ITIMER_REAL, 0)
     except TimeoutError:
         return None
@@ -100,22 +118,34 @@ def race_to_optimum(
     our_gap = objective(ours, X, y, ours.l2_) / least - 1
     assert ours.converged_ and our_gap < 1e-6
     makers, peers, known, notes = regressors() if linear else classifiers(len(y)), {}, {}, [f"gap {our_gap:.0e}"]
+    serial = sparse.issparse(X) or X.size < SMALL_CELLS
+
+    def attempt(name: str, tol: float, serial_blas: bool, limit: float) -> Attempt | None:
+        model = makers[name](tol, max_iter)
+        call = partial(fit_with, model, X, y, serial_blas)
+        if (took := timed(call, limit)) is None:
+            return None
+        gap = objective(model, X, y, ours.l2_) / least - 1
+        assert gap > -1e-8, f"{name} found a lower J than gdcore's tightest fit"
+        return Attempt(took, gap, call)
+
+    closest = None
     for name in names or makers:
-        limit, note = min([patience, *(2 * took + 0.1 for took in known.values())]), ""
+        limit, last = min([patience, *(2 * took + 0.05 for took in known.values())]), None
         for tol in tolerances:
-            peer = makers[name](tol, max_iter)
-            if (took := timed_fit(peer, X, y, limit)) is None:
-                note = note or f"{name} over {duration(limit)}"
+            if (found := attempt(name, tol, serial, limit)) is None or (last := found).gap <= close:
                 break
-            gap = objective(peer, X, y, ours.l2_) / least - 1
-            assert gap > -1e-8, f"{name} found a lower J than gdcore's tightest fit"
-            label, note = f"{name} (gap {gap:.0e})", f"{name} only to {gap:.0e} in {duration(took)}"
-            if gap <= close:
-                peers[label], known[label], note = partial(peer.fit, X, y), took, ""
-                break
-        notes += [note] if note else []
+        if last is None or last.gap > close:
+            notes.append(f"{name} over {duration(limit)}" if last is None else f"{name} only to {last.gap:.0e}")
+            closest = (name, last) if last and (closest is None or last.gap < closest[1].gap) else closest
+            continue
+        if last.seconds < min([RETRY_SECONDS, *(1.5 * took for took in known.values())]):  # it may be the best
+            for other in (attempt(name, 3 * tol, serial, last.seconds), attempt(name, tol, not serial, last.seconds)):
+                last = other if other and other.gap <= close and other.seconds < last.seconds else last
+        label = f"{name} (gap {last.gap:.0e})"
+        peers[label], known[label] = last.call, last.seconds
     if not peers:  # the ratio is then against a worse answer
-        peers[f"{label}, not close enough"] = partial(peer.fit, X, y)
+        peers[f"{closest[0]} (gap {closest[1].gap:.0e}, not close enough)"] = closest[1].call
     result = race(work, lambda: ours.fit(X, y), peers, known=known, **options)
     result.notes += notes
     return result

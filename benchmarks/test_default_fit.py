@@ -32,7 +32,7 @@ def test_flights(race: Any) -> None:
 def test_fashion_mnist(race: Any) -> None:
     options = {"target": 10, "headline": "fit, softmax, Fashion-MNIST", "rounds": 1, "close": 1e-4}
     options |= {"patience": 60, "max_iter": 3000, "tolerances": (1e-4, 3e-5, 1e-5, 3e-6)}
-    race_to_optimum(race, "softmax, Fashion-MNIST", datasets.fashion_mnist(), ["intelex", "newton-cg"], **options)
+    race_to_optimum(race, "softmax, Fashion-MNIST", datasets.fashion_mnist(), ["newton-cg", "intelex"], **options)
 
 
 def test_linear(race: Any) -> None:
@@ -47,8 +47,8 @@ def test_a9a(race: Any) -> None:
 @pytest.mark.parametrize("cells", ["tf-idf", "counts"])
 def test_text(race: Any, cells: str) -> None:
     data = datasets.text_like(100_000, 100_000, tf_idf=cells == "tf-idf")
-    options = {"target": 2, "headline": f"fit, logistic, 100k x 100k {cells}", "max_iter": 1000}
-    names = ["lbfgs", "liblinear", "newton-cg"]
+    options = {"target": 2, "headline": f"fit, logistic, 100k x 100k {cells}", "max_iter": 1000, "rounds": 3}
+    names = ["newton-cg", "lbfgs", "liblinear"]
     race_to_optimum(race, f"logistic, 100,000 x 100,000 sparse {cells}", data, names, **options)
 
 

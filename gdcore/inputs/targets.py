@@ -18,6 +18,8 @@ ROW_SUM_TOLERANCE = 0.011  # lets through thirds that were typed as 0.33
 
 def as_targets(y: Any) -> Any:
     """A narwhals series, or an array with one or two dimensions."""
+    if type(y) is np.ndarray and y.ndim == 1:
+        return y
     if nw.dependencies.is_into_series(y):
         return nw.from_native(y, series_only=True)
     if nw.dependencies.is_into_dataframe(y):

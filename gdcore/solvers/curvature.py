@@ -24,9 +24,9 @@ from gdcore.solvers.sample import Sample
 
 DIAGONAL, BLOCKS, WHOLE = range(3)
 MOST_CELLS = 1 << 26  # of the factors: half a gigabyte, or 8,192 parameters
-START_PASSES = 6  # what the first preconditioner may cost
+START_PASSES = 3  # what the first preconditioner may cost
 PATIENT_PASSES = 150  # no build is put off for longer, so that a hard fit gets it within max_iter
-FREE_SECONDS = 2e-3  # an exact Hessian that costs less is built at every step
+FREE_SECONDS = 6e-4  # an exact Hessian that costs less is built at every step
 DIAGONAL_PASSES = 8  # between builds of the diagonal, each of which clears what L-BFGS has learnt
 FAST_FALL = 0.02  # of J since the last build: the curvature has changed
 EFFORT_GROWTH, MOST_EFFORT = 4, 1024
@@ -38,7 +38,7 @@ def ladder(objective: CentredObjective) -> dict[int, float]:
     """The nominal cost of each preconditioner that fits in memory."""
     problem = objective.problem
     width, classes = problem.columns + 1, problem.outputs
-    costs = {DIAGONAL: 4 * problem.pass_seconds}
+    costs = {DIAGONAL: 2 * problem.pass_seconds}
     if problem.loss != SOFTMAX:
         if width**2 <= MOST_CELLS:
             costs[WHOLE] = build_seconds(objective, 1, 1, width)
@@ -96,17 +96,21 @@ class Curvature:
             self.rung, self.spent = min(higher), 0.0
         return bool(higher)
 
-    def is_due(self, point: Point) -> bool:
+    def is_due(self, point: Point, quick: bool) -> bool:
+        """While the descent is `quick`, a build that costs more than a pass cannot repay itself."""
         if self._built_at is None:
             return True
+        constant = self.objective.problem.loss == SQUARED
+        if self.rung == WHOLE and self.costs[WHOLE] <= FREE_SECONDS and self.sample(point).whole:
+            return not constant
+        if quick and self.costs[self.rung] > self.objective.problem.pass_seconds:
+            return False
         pass_seconds = self.objective.problem.pass_seconds
         waits = {rung: min(cost, PATIENT_PASSES * pass_seconds) for rung, cost in self.costs.items()}
         if any(rung > self.rung and wait <= self.spent for rung, wait in waits.items()):
             return self.climb()
-        if self.objective.problem.loss == SQUARED:
+        if constant:
             return False
-        if self.rung == WHOLE and self.costs[WHOLE] <= FREE_SECONDS and self.sample(point).whole:
-            return True
         changed = point.loss < (1 - FAST_FALL) * self._built_at[1]
         if self.rung == DIAGONAL:
             return changed and self.age >= DIAGONAL_PASSES * pass_seconds

@@ -10,7 +10,7 @@ from scipy.special import expit, softmax
 
 from gdcore._native import CURVATURE, CURVATURE_OF_SQUARES, SIGMOID, SOFTMAX, SQUARED
 from gdcore.objective import CALL_SECONDS, CentredObjective
-from gdcore.solvers.sample import FEWEST_ROWS, ROWS_PER_COLUMN, Sample
+from gdcore.solvers.sample import FEWEST_ROWS, ROWS_PER_COLUMN, Sample, sample_size
 from gdcore.sources.moments import Moments
 
 RIDGE = 1e-13  # on a unit diagonal: above rounding, so that dependent columns can be factored
@@ -135,7 +135,7 @@ def gram_rows(objective: CentredObjective, blocks: int) -> int:
     """The rows for each of several Gram matrices: as many as cost about two passes in all, within bounds."""
     problem = objective.problem
     affordable = 2 * problem.pass_seconds / (blocks * gram_row_seconds(objective))
-    rows = np.clip(affordable, FEWEST_ROWS_PER_COLUMN * problem.columns, ROWS_PER_COLUMN * problem.columns)
+    rows = min(max(affordable, FEWEST_ROWS_PER_COLUMN * problem.columns), ROWS_PER_COLUMN * problem.columns)
     return min(max(int(rows), FEWEST_ROWS * (2 if blocks == 1 else 1)), problem.extent.rows)
 
 
@@ -147,7 +147,8 @@ def gram_row_seconds(objective: CentredObjective) -> float:
 def build_seconds(objective: CentredObjective, grams: int, factors: int, size: int) -> float:
     """The nominal cost of some Gram matrices, and of factoring some matrices of `size` rows."""
     gram = gram_rows(objective, grams) * (gram_row_seconds(objective) + 4e-9) + 2e-9 * objective.problem.columns**2
-    return grams * (gram + CALL_SECONDS) + factors * (size**3 * 4e-12 + size**2 * 2e-9 + CALL_SECONDS)
+    sample_passes = 4 * sample_size(objective, 1) / objective.problem.extent.rows * objective.problem.pass_seconds
+    return sample_passes + grams * (gram + CALL_SECONDS) + factors * (size**3 * 4e-12 + size**2 * 2e-9 + CALL_SECONDS)
 
 
 class Blocks(Sampled):

@@ -20,6 +20,7 @@ PAIR_CELLS = 1 << 21  # large models keep fewer pairs, but at least five
 CHEAP_SECONDS = 2e-4  # a pass that costs less is done in float64, and "auto" goes on to working precision
 FINISHED = 1e-13  # of J: a predicted decrease after which one Newton step reaches working precision
 FAR = 1e-2  # of J: a predicted decrease at which the step's length is tried on the sample first
+QUICK = 4  # a descent whose steps gain this many times less each is nearly done
 SLOW_ITERATIONS = 40  # with the whole Hessian, a run this long shows that its sample is poor
 ESTIMATE_MARGIN = 1e4  # where no bound exists, the predicted decrease must be this many times under tol
 
@@ -33,14 +34,14 @@ class QuasiNewton:
         self.objective, self.state = objective, start
         self.verdict: str | None = None
         problem = objective.problem
-        cheap = problem.pass_seconds < CHEAP_SECONDS
+        self._curvature = Curvature(objective)
+        cheap = problem.pass_seconds < CHEAP_SECONDS and self._curvature.rung == WHOLE
         if cheap or start.memory.get("double"):
             objective.use_double()
-        self._curvature = Curvature(objective)
         self._tol = tol if isinstance(tol, float) else DEFAULT_TOL
-        self._polish = tol is None or (tol == "auto" and cheap and self._curvature.rung == WHOLE)
+        self._polish = tol is None or (tol == "auto" and cheap)
         self._pairs: list[Pair] = []
-        self._most_pairs = int(np.clip(PAIR_CELLS // start.parameters.size, 5, PAIRS))
+        self._most_pairs = min(max(PAIR_CELLS // start.parameters.size, 5), PAIRS)
         self._looseness = 1.0  # what the bound was last seen to be, in predicted decreases
         self._waited = 0.0  # nominal seconds spent near the minimum since the Hessian's bound was last tried
         parameters = start.about(objective.centre) * objective.free
@@ -92,7 +93,8 @@ class QuasiNewton:
         if problem.is_separated_at(self._point.loss):
             self.verdict = "separable"
             return 0.0
-        if curvature.is_due(self._point):
+        falls = [ddot(*pair) for pair in self._pairs[-3:]]  # each is about twice the fall of J in its step
+        if curvature.is_due(self._point, quick=len(falls) == 3 and falls[2] < falls[0] / QUICK**2):
             self._rebuild()
         while True:
             direction = self._direction()
@@ -141,8 +143,11 @@ class QuasiNewton:
 
     def _step(self, direction: np.ndarray, decrease: float) -> float:
         point, curvature, length = self._point, self._curvature, 1.0
-        if curvature.rung != DIAGONAL and decrease > FAR * point.loss and not curvature.sample(point).whole:
-            length = first_length(curvature.sample(point).stand_in(), point, direction)
+        if curvature.rung != DIAGONAL and decrease > FAR * point.loss:
+            if not (sample := curvature.sample(point)).whole:
+                length = first_length(sample.stand_in(), point, direction)
+            elif curvature.rung == WHOLE and curvature.costs[WHOLE] > 2 * self.objective.problem.pass_seconds:
+                length = first_length(self.objective, point, direction)
         (length, _, _, reached), passes = search(self.objective, point, direction, length)
         curvature.charge(passes * self.objective.problem.pass_seconds + 4 * CALL_SECONDS)
         if reached is not None:
