@@ -15,10 +15,10 @@ from report import Result, draw, table
 import gdcore
 
 RESULTS: list[Result] = []
-PAUSE = 0.15  # seconds, for the last contestant's threads to stop spinning
-SHORT = 0.02  # a call that takes less is timed in a loop
-LONG = 10  # a peer that takes more seconds is timed once
-SLOWER = 3  # a peer this many times slower than the best gets no further turns
+PAUSE = 0.12  # seconds, for the last contestant's threads to stop spinning
+SHORT = 0.04  # a call that takes less is timed in a loop
+LONG = 8  # a peer that takes more seconds is timed once
+SLOWER = 1.5  # a peer this many times slower than the best gets no further turns
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -49,7 +49,8 @@ def race(benchmark: Any) -> Callable[..., Result]:
     ) -> Result:
         first = {name: (known or {}).get(name) or seconds(call) for name, call in peers.items()}
         repeats = {name: int(SHORT / took) + 1 for name, took in first.items()}
-        close = [name for name in peers if first[name] < min(max(SLOWER * min(first.values()), 1), LONG)]
+        cutoff = min(SLOWER * min(first.values(), default=0), LONG)
+        close = [name for name in peers if first[name] <= max(cutoff, 5 * SHORT)]
         turns: dict[str, list[float]] = {name: [] for name in peers}
         ours()
         our_repeats = int(SHORT / seconds(ours)) + 1

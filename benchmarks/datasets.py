@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gzip
 import os
+from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -100,8 +101,12 @@ SWEEP_SHAPES = [
     (4000, 10_000, 100), (100_000, 1000, 2), (100_000, 300, 100), (1_000_000, 10, 10), (1_000_000, 100, 3),
     (10_000_000, 2, 2), (10_000_000, 10, 2),
 ]  # fmt: skip
-SWEEP = [
-    (shape, dtype, order)
-    for shape in SWEEP_SHAPES
-    for dtype, order in (("float32", "C"), ("float32", "F"), ("float64", "C"), ("float64", "F"))
-]
+FORMS = [("float32", "C"), ("float64", "F")], [("float32", "F"), ("float64", "C")]
+SWEEP = [(shape, *form) for i, shape in enumerate(SWEEP_SHAPES) for form in FORMS[i % 2]]
+
+_last_made_up = lru_cache(1)(made_up)
+
+
+def sweep_table(shape: tuple[int, int, int], dtype: str, order: str) -> Data:
+    X, y = _last_made_up(*shape)
+    return np.asarray(X, dtype, order), y

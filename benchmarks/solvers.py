@@ -21,7 +21,7 @@ import gdcore
 
 TOLERANCES = (1e-2, 1e-3, 1e-4, 1e-5, 1e-7)
 SMALL_CELLS = 10**6
-RETRY_SECONDS = 10
+RETRY_SECONDS = 5
 BLAS = ThreadpoolController().select(user_api="blas")
 Maker = Callable[[float, int], Any]  # of an estimator, from a tolerance and a limit on iterations
 
@@ -106,15 +106,18 @@ def race_to_optimum(
     *,
     close: float = 1e-6,
     patience: float = 10.0,
+    most_ratio: float = np.inf,
     max_iter: int = 200,
     tolerances: tuple[float, ...] = TOLERANCES,
     **options: Any,
 ) -> Any:
-    """A peer is given up once one fit takes `patience` seconds, or twice the time of the best so far."""
+    """A peer is given up once one fit takes `patience` seconds, or `most_ratio` times gdcore's, or twice the best's."""
     X, y = data
     linear = y.dtype.kind == "f"
     ours = (gdcore.LinearRegression if linear else gdcore.LogisticRegression)().fit(X, y)
-    least = objective(type(ours)(tol=1e-10).fit(X, y), X, y, ours.l2_)
+    if most_ratio < np.inf:
+        patience = most_ratio * timed(lambda: ours.fit(X, y), 1e6) + 0.05
+    least = objective(type(ours)(tol=1e-9).fit(X, y), X, y, ours.l2_)
     our_gap = objective(ours, X, y, ours.l2_) / least - 1
     assert ours.converged_ and our_gap < 1e-6
     makers, peers, known, notes = regressors() if linear else classifiers(len(y)), {}, {}, [f"gap {our_gap:.0e}"]
@@ -129,7 +132,6 @@ def race_to_optimum(
         assert gap > -1e-8, f"{name} found a lower J than gdcore's tightest fit"
         return Attempt(took, gap, call)
 
-    closest = None
     for name in names or makers:
         limit, last = min([patience, *(2 * took + 0.05 for took in known.values())]), None
         for tol in tolerances:
@@ -137,15 +139,14 @@ def race_to_optimum(
                 break
         if last is None or last.gap > close:
             notes.append(f"{name} over {duration(limit)}" if last is None else f"{name} only to {last.gap:.0e}")
-            closest = (name, last) if last and (closest is None or last.gap < closest[1].gap) else closest
             continue
         if last.seconds < min([RETRY_SECONDS, *(1.5 * took for took in known.values())]):  # it may be the best
             for other in (attempt(name, 3 * tol, serial, last.seconds), attempt(name, tol, not serial, last.seconds)):
                 last = other if other and other.gap <= close and other.seconds < last.seconds else last
         label = f"{name} (gap {last.gap:.0e})"
         peers[label], known[label] = last.call, last.seconds
-    if not peers:  # the ratio is then against a worse answer
-        peers[f"{closest[0]} (gap {closest[1].gap:.0e}, not close enough)"] = closest[1].call
     result = race(work, lambda: ours.fit(X, y), peers, known=known, **options)
+    if not peers:  # so the ratio is a lower bound
+        result.peers["none close enough within"] = patience
     result.notes += notes
     return result

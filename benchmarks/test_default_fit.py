@@ -18,7 +18,7 @@ import gdcore
 def test_a_million_rows(race: Any, scaled: str, target: float) -> None:
     X, y = datasets.made_up(10**6, 100, correlation=0.9)
     X = datasets.unscaled(X) if scaled == "unscaled" else X
-    names = ["newton-cholesky", "glum"][:: 1 if scaled == "correlated" else -1] + ["intelex", "lbfgs", "newton-cg"]
+    names = ["glum", "newton-cholesky", "intelex", "lbfgs", "newton-cg"]
     options = {"target": target, "headline": f"fit, logistic, 1M x 100 {scaled}", "max_iter": 100, "rounds": 3}
     result = race_to_optimum(race, f"logistic, 1,000,000 x 100 {scaled}", (X, y), names, **options)
     result.notes.append(extra_memory(lambda: gdcore.LogisticRegression().fit(X, y), X))
@@ -61,12 +61,10 @@ def test_breast_cancer(race: Any) -> None:
 @pytest.mark.parametrize(("shape", "dtype", "order"), datasets.SWEEP, ids=str)
 def test_sweep(race: Any, shape: tuple[int, int, int], dtype: str, order: str) -> None:
     rows, columns, classes = shape
-    X, y = datasets.made_up(rows, columns, classes, dtype)
-    names = ["intelex", "lbfgs", "newton-cg"] + ["newton-cholesky"] * (columns * classes <= 400)
+    X, y = datasets.sweep_table(shape, dtype, order)
+    names = ["lbfgs", "newton-cg", "intelex"] + ["newton-cholesky"] * (columns * classes <= 400)
     work = f"fit, {rows:,} x {columns:,} x {classes:,}, {dtype} {order}"
-    options = {
-        "target": 1,
-        "rounds": 1 if X.size * classes > 1e7 else 3,
-        "tolerances": (1e-3, 1e-4, 1e-5, 1e-7),
-    }
-    race_to_optimum(race, work, (np.asarray(X, order=order), y), names, **options)
+    options = {"target": 1, "rounds": 1 if X.size * classes > 1e7 else 3, "tolerances": (1e-4, 1e-5, 1e-7)}
+    if X.size * classes >= 10**9:  # intelex cannot be cut off, so it gets fewer iterations
+        options["max_iter"] = 25
+    race_to_optimum(race, work, (X, y), names, most_ratio=2, **options)

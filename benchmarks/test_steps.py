@@ -100,7 +100,7 @@ def test_an_epoch_of_mini_batches(race: Any, peer: str) -> None:
 @pytest.mark.parametrize(("shape", "dtype", "order"), datasets.SWEEP, ids=str)
 def test_sweep(race: Any, shape: tuple[int, int, int], dtype: str, order: str) -> None:
     rows, columns, classes = shape
-    X, y = datasets.made_up(rows, columns, classes, dtype)
-    steps = int(np.clip(5e8 / (rows * (columns + 30) * classes), 5, 300))
+    steps = int(np.clip(2e8 / (rows * (columns + 30) * classes), 4, 300))
     work = f"{steps} steps, {rows:,} x {columns:,} x {classes:,}, {dtype} {order}"
-    race_steps(race, work, (np.asarray(X, order=order), y), classes, steps, gentle=True, target=1, rounds=2)
+    data = datasets.sweep_table(shape, dtype, order)
+    race_steps(race, work, data, classes, steps, gentle=True, target=1, rounds=1 if rows * columns > 1e6 else 2)

@@ -75,8 +75,13 @@ class Curvature:
             self._sample = Sample(self.objective, *self._drawn_at, self._effort)
         return self._sample
 
+    def unsettle(self) -> None:
+        """The whole Hessian did not foresee a step, so the curvature has changed, however little J has."""
+        if self.rung == WHOLE and self._built_at is not None:
+            self._built_at = self._built_at[0], np.inf
+
     def doubt(self) -> None:
-        """The whole Hessian has misjudged a step: it is to be built again, from more rows."""
+        """The whole Hessian has badly misjudged a step: it is to be built again, from more rows."""
         if self.rung == WHOLE:
             self._effort = min(self._effort * EFFORT_GROWTH, MOST_EFFORT)
             self._sample = self._drawn_at = self._built_at = None

@@ -20,6 +20,7 @@ PAIR_CELLS = 1 << 21  # large models keep fewer pairs, but at least five
 CHEAP_SECONDS = 2e-4  # a pass that costs less is done in float64, and "auto" goes on to working precision
 FINISHED = 1e-13  # of J: a predicted decrease after which one Newton step reaches working precision
 FAR = 1e-2  # of J: a predicted decrease at which the step's length is tried on the sample first
+SURPRISE = 0.25  # of the slope, left at the end of a Newton step
 QUICK = 4  # a descent whose steps gain this many times less each is nearly done
 SLOW_ITERATIONS = 40  # with the whole Hessian, a run this long shows that its sample is poor
 ESTIMATE_MARGIN = 1e4  # where no bound exists, the predicted decrease must be this many times under tol
@@ -148,7 +149,7 @@ class QuasiNewton:
                 length = first_length(sample.stand_in(), point, direction)
             elif curvature.rung == WHOLE and curvature.costs[WHOLE] > 2 * self.objective.problem.pass_seconds:
                 length = first_length(self.objective, point, direction)
-        (length, _, _, reached), passes = search(self.objective, point, direction, length)
+        (length, _, slope, reached), passes = search(self.objective, point, direction, length)
         curvature.charge(passes * self.objective.problem.pass_seconds + 4 * CALL_SECONDS)
         if reached is not None:
             step, change = (length * direction).ravel(), (reached.gradient - point.gradient).ravel()
@@ -157,6 +158,8 @@ class QuasiNewton:
             self._point = reached
             if passes > 2 or self.state.iteration % SLOW_ITERATIONS == SLOW_ITERATIONS - 1:
                 curvature.doubt()
+            elif passes > 1 or abs(slope) > SURPRISE * 2 * decrease:
+                curvature.unsettle()
         return float(length)
 
     def _judge(self, direction: np.ndarray, decrease: float, stuck: bool) -> str | None:
