@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 import datasets
-import numpy as np
 import pytest
 from limits import extra_memory
 from sklearn.datasets import load_breast_cancer

@@ -161,7 +161,7 @@ def _by_covariance(blocks: Source[Block], columns: Columns) -> Decomposition:
     if not np.isfinite(scatter).all():
         checked_moments(blocks, columns, PLAIN_REMEDIES)
         raise ValueError("X has values too large to square in float32. Pass it as float64.")
-    squares, directions = linalg.eigh(scatter, driver="evd", overwrite_a=True, check_finite=False)
+    squares, directions = np.linalg.eigh(scatter)
     return mean, squares[::-1], directions.T[::-1]
 
 

@@ -97,5 +97,5 @@ def test_the_guide_runs_and_prints_what_its_comments_say(capsys):
 
 
 def test_the_quickstart_prints_its_accuracy(capsys):
-    seen = run("quickstart.py")
+    seen = runpy.run_path(str(ROOT / "examples" / "quickstart.py"))
     assert seen["accuracy"] > 0.95 and f"Test accuracy {seen['accuracy']:.3f}" in capsys.readouterr().out

@@ -73,10 +73,10 @@ class Classes(NamedTuple):
 
 def _grouped(values: np.ndarray, totals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     try:
-        labels, numbers = np.unique(values, return_inverse=True)
+        labels = np.unique(values)
     except TypeError:
         raise ValueError(f"y mixes labels of different types: {listed(values)}. Give them one type.") from None
-    return labels, np.bincount(numbers, totals, len(labels))
+    return labels, np.bincount(np.searchsorted(labels, values), totals, len(labels))
 
 
 def class_numbers(values: np.ndarray, labels: np.ndarray, from_rows: bool) -> np.ndarray:

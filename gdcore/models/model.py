@@ -190,7 +190,13 @@ class Model(Predictor):
 
     def _keep(self, training: Training, solver: Solver, run: Run, earlier: History) -> None:
         """The only place where a fit changes the model."""
-        diagnosis = diagnose(solver, run, training.encoder.columns.encoded_label)
+        label = training.encoder.columns.encoded_label
+        try:
+            diagnosis = diagnose(solver, run, label)
+        except KeyboardInterrupt:  # the run is whole, and only its examination is lost
+            if run.ending == "diverged":
+                raise
+            diagnosis = diagnose(solver, run := run._replace(ending="interrupt"), label)
         history = earlier.extended(run.history.table)
         if diagnosis.status == "diverged":
             raise DivergenceError(run.state.step, history, diagnosis)
