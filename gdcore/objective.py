@@ -111,6 +111,7 @@ class Objective:
         self.hypothesis = Hypothesis(problem.loss, problem.outputs, double=not problem.extent.single)
         self.blocks = problem.blocks
         self.centre = np.zeros(problem.columns)
+        self.moments: Moments | None = None
         self.sizes = np.zeros(problem.columns)  # each column's root mean square, if it has been measured
         self.free = np.ones(problem.columns + 1, bool)  # the parameters of a row that may move
         self.free[-1] = problem.fit_intercept
@@ -147,7 +148,7 @@ class CentredObjective(Objective):
 
     def __init__(self, problem: Problem, moments: Moments | None = None) -> None:
         super().__init__(problem)
-        moments = problem.moments if moments is None else moments
+        self.moments = moments = problem.moments if moments is None else moments
         mean, variance = moments.mean, moments.variance
         shift = np.zeros(problem.columns)
         if problem.fit_intercept:

@@ -104,7 +104,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer):
 
     def _project(self, X: Any, columns: Columns, weights: np.ndarray, intercepts: np.ndarray) -> Any:
         hypothesis, threads = Hypothesis(SQUARED, len(weights), double=True), threads_for(X, self.n_threads)
-        parameters = np.ascontiguousarray(np.column_stack([weights, intercepts]))
+        parameters = np.column_stack([weights, intercepts])
         linear_map = LinearMap("PCA", columns, hypothesis, parameters, threads, PLAIN_REMEDIES)
 
         def project(table: Table, start: int) -> np.ndarray:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 from sklearn.base import TransformerMixin
@@ -21,8 +21,25 @@ from gdcore.sources.source import Source
 from gdcore.tables import Stream
 
 
+def _lazy_stays_lazy(method: Any) -> Any:
+    """scikit-learn has wrapped `method` for set_output, which would gather a lazy result into one frame."""
+
+    @wraps(method)
+    def choose(self: Any, X: Any, *arguments: Any, **options: Any) -> Any:
+        lazy = isinstance(X, Stream) or is_dask(X)
+        return (method.__wrapped__ if lazy else method)(self, X, *arguments, **options)
+
+    return choose
+
+
 class Transformer(TransformerMixin, TableEstimator):
     n_threads: int | None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "transform" in vars(cls):
+            cls.transform = _lazy_stays_lazy(cls.transform)
+            cls.fit_transform = _lazy_stays_lazy(TransformerMixin.fit_transform)
 
     def _blocks(self, X: Any, weights: Any, columns: Columns | None) -> tuple[Source[Block], Columns]:
         parts = open_parts(X, None, weights)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from reference import descend, gap, made_up
 from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
 
 import gdcore
 from gdcore import LinearRegression, LogisticRegression, SoftmaxRegression
@@ -110,3 +111,21 @@ def test_partial_fit_on_a_few_rows_does_not_wreck_a_full_fit():
     X, y = made_up(20_000, 5, 0)
     model = LinearRegression().fit(X, y).partial_fit(X[:10], y[:10])
     assert 0 < gap(model, X, y) < 0.01
+
+
+def test_partial_fit_remembers_the_scales_of_a_full_fit():
+    X, y = made_up(2000, 3, 0)
+    batch = X[:20] * [1e-4, 1, 1]
+    assert gap(LinearRegression().fit(X, y).partial_fit(batch, y[:20]), X, y) < 0.5
+
+
+def test_partial_fit_and_short_runs_warn_of_a_loss_that_blows_up():
+    X, y = made_up(200, 3)
+    with pytest.warns(ConvergenceWarning, match="overshooting"):
+        LogisticRegression(learning_rate=0.1, batch_size=32, max_iter=1, tol=None).fit(X * 1000, y)
+    model = LogisticRegression(learning_rate=0.1).partial_fit(X + 1000, y)
+    with pytest.warns(ConvergenceWarning, match="overshooting"):
+        model.partial_fit(X + 1000, y)
+    assert model.diagnosis_.suggested_learning_rate < 1e-5
+    with pytest.raises(ValueError, match="ReduceOnPlateau"):
+        LinearRegression(learning_rate=gdcore.ReduceOnPlateau(0.1)).partial_fit(X, y)

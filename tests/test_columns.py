@@ -128,3 +128,10 @@ def test_california_housing_has_blanks_and_a_text_column(reference_data):
     with pytest.raises(ValueError, match="'total_bedrooms' of X has 207 missing"):
         LinearRegression().fit(X, y)
     assert LinearRegression(missing="mean").fit(X, y).score(X, y) == pytest.approx(0.645, abs=0.002)
+
+
+def test_the_numbers_that_pandas_gives_its_columns_are_names_too(rng):
+    X = pd.DataFrame(rng.random((20, 3)))
+    y = X[0] + 10 * X[2]
+    for first, later in ((X, X[[2, 1, 0]]), (X[[2, 0, 1]], X)):
+        np.testing.assert_allclose(LinearRegression().fit(first, y).predict(later), y)

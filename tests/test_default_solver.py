@@ -211,3 +211,9 @@ def test_any_start_reaches_the_same_optimum_and_a_warm_one_sooner():
     coef, iterations = cold.coef_, cold.n_iter_
     np.testing.assert_allclose(LogisticRegression(init="normal", random_state=0).fit(X, y).coef_, coef, atol=1e-9)
     assert cold.set_params(l2=1.1 / len(y)).fit(X, y).n_iter_ < iterations and gap(cold, X, y) < 1e-9
+
+
+@pytest.mark.parametrize(("shape", "classes"), [((40, 100), 2), ((20, 40), 3), ((40, 100), 3)])
+def test_few_rows_of_wide_unscaled_columns(shape, classes, rng):
+    X = rng.lognormal(size=shape) * 10 ** rng.uniform(0, 4, shape[1])
+    assert_optimal(X, np.arange(shape[0]) % classes)

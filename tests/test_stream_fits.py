@@ -87,6 +87,7 @@ def test_a_pipeline_of_transformers_stays_lazy(tmp_path):
     expected = pipeline.fit(X, y).predict_proba(X)
     stream = gdcore.scan_table(files)
     np.testing.assert_allclose(pipeline.fit(stream).predict_proba(stream), expected, atol=1e-6)
+    pipeline.set_output(transform="pandas").fit(stream)
     assert isinstance(pipeline[:-1].transform(stream), gdcore.Stream)
     assert pipeline.score(stream) == pytest.approx(pipeline.score(X, y))
 

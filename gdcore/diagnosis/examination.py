@@ -20,6 +20,7 @@ HORIZON = 10_000  # iterations; a minimum that is further off than both of these
 HORIZON_RUNS = 20
 MATERIAL = 0.05  # of what there is to gain: a gap that is worth an alarm
 NOISY_MATERIAL = 0.25  # the same for the height at which mini-batches hover
+BLOWN_UP = 10  # times the first loss
 EDGE = 0.98  # of the largest stable rate, which is measured to about that
 SMALL_CELLS = 1 << 20  # a table that takes no time to examine
 
@@ -57,6 +58,14 @@ class Examination:
                 return self.divergence()
         return self._of_full_batches()
 
+    def blow_up(self) -> Diagnosis | None:
+        """A loss far above where training began needs no trend, so this serves the shortest runs too."""
+        start = max(self._state.memory["first_loss"], self._problem.zero_loss)
+        if self._solver.steps.automatic or self._losses[-1] <= BLOWN_UP * start or self._rate <= self._advice.stable:
+            return None
+        opening = f"Training is overshooting, with a loss that has jumped from {start:.3g} to {self._losses[-1]:.3g}"
+        return self._advice.too_large("overshooting", opening)
+
     def _of_full_batches(self) -> Finding:
         solver, loss, norms = self._solver, float(self._losses[-1]), self._history.gradient_norm
         allowance = solver.objective.allowance(loss, solver.minimum.tol)
@@ -65,7 +74,7 @@ class Examination:
         settling = norms[-1] < 0.8 * norms[len(norms) * 3 // 4 - 1]
         separable = "separable" if self._problem.is_separated_at(loss) else None
         if not jumpy and (settling or not self._is_flat or len(norms) < 2):
-            return separable
+            return separable or self.blow_up()
         unstable = not solver.steps.automatic and self._rate > EDGE * self._advice.stable
         if unstable and self._problem.loss == SQUARED and rises[-1] and loss > self._losses[0]:
             return self.divergence()
@@ -85,7 +94,7 @@ class Examination:
         """At a steady rate, the loss hovers about ``rate * |batch gradient|^2 / 4`` above its minimum."""
         steps, problem, loss = self._solver.steps, self._problem, float(self._losses[-1])
         if len(self._losses) < 3 or steps.automatic:
-            return None
+            return self.blow_up()
         noise = self._rate * self._history.gradient_norm[-1] ** 2 / (4 * (1 - steps.momentum))
         null_loss = problem.null_model[1]
         loud = noise > NOISY_MATERIAL * max(null_loss - loss, loss) / 2

@@ -23,6 +23,7 @@ def with_validation(diagnosis: Diagnosis, run: Run, null_loss: float) -> Diagnos
     overfitting = bool(climbed or final > EXCESS[0] * training + EXCESS[1] * null_loss)
     status, message, subject = diagnosis.status, diagnosis.message, "The model"
     if state.kept is not None and not np.array_equal(state.kept, state.uncentred()):
+        message = message.replace("Training converged", "Training stopped at its minimum")
         message += f" The weights of iteration {state.kept_iteration:,}, the best on validation, were kept."
         status, subject = "stopped", "Beyond there the model"
     if overfitting:

@@ -28,8 +28,9 @@ def diagnose(solver: Solver, run: Run, label: Callable[[int], str]) -> Diagnosis
     if isinstance(solver, GradientDescent):
         if ending == "diverged":
             return Examination(solver, run, label).divergence()
-        if ending in (*LIMITS, "validation"):
-            finding = Examination(solver, run, label).finding()
+        if ending in (*LIMITS, "validation", "partial_fit"):
+            examination = Examination(solver, run, label)
+            finding = examination.blow_up() if ending == "partial_fit" else examination.finding()
             if isinstance(finding, Diagnosis):
                 return finding
             ending = finding or ending
@@ -42,7 +43,7 @@ def diagnose(solver: Solver, run: Run, label: Callable[[int], str]) -> Diagnosis
 
 
 def _plain(ending: str, run: Run, solver: Solver) -> Diagnosis:
-    count, loss = len(run.history), run.history.loss[-1]
+    count, loss = run.state.iteration, run.history.loss[-1]
     where = f"after {count:,} iteration{'s' * (count > 1)}, at a loss of {loss:.6g}"
     if ending == "converged":
         return Diagnosis(ending, f"Training converged {where}.")

@@ -67,14 +67,18 @@ class Columns:
 
     def match(self, table: Table, owner: str) -> Table:
         """The learnt columns of `table`: by name where both have names, and else by position."""
-        names = names_of(table)
-        if self.names is not None and names is not None and names != self.names:
+        names, learnt = names_of(table), self.names
+        if is_frame(table) and (names is None) != (learnt is None):  # pandas's numbers are names too
+            numbers = tuple(map(str, range(self.count)))
+            if set(names or learnt or ()) == set(numbers):
+                names, learnt = names or tuple(map(str, table.columns)), learnt or numbers
+        if learnt is not None and names is not None and names != learnt:
             given = {name: position for position, name in enumerate(names)}
-            if absent := [name for name in self.names if name not in given]:
+            if absent := [name for name in learnt if name not in given]:
                 raise ValueError(
                     f"X lacks the column {listed(absent)} that {owner} was fitted with. It has {listed(names)}."
                 )
-            return table[:, [given[name] for name in self.names]]
+            return table[:, [given[name] for name in learnt]]
         if table.shape[1] != self.count:
             raise ValueError(
                 f"X has {table.shape[1]} features, but {owner} is expecting {self.count} features as input."
@@ -148,8 +152,8 @@ class Columns:
         """The positions of the columns that `categorical=` lists."""
         positions = []
         for column in [chosen] if isinstance(chosen, str | int) else chosen:
-            if self.names is not None and column in self.names:
-                positions.append(self.names.index(column))
+            if self.names is not None and str(column) in self.names:
+                positions.append(self.names.index(str(column)))
             elif (
                 isinstance(column, int | np.integer)
                 and not isinstance(column, bool)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -69,6 +70,8 @@ def open_parts(
     needs_y: str | None = None,
 ) -> Source[Part]:
     """`needs_y` names the estimator, if it does; otherwise y is ignored. `mixed` lets arrays hold text."""
+    if isinstance(X, str | os.PathLike):
+        raise TypeError(f"X is a path. Open it first: read_table({os.fspath(X)!r}), or scan_table for a large file.")
     if isinstance(X, Stream):
         if needs_y and y is not None:
             raise ValueError("A stream carries its own y. Choose it with scan_table(target=...), and pass no y.")

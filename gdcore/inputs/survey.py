@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import warnings
 from collections import Counter
 from dataclasses import replace
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from gdcore._native import scans
+from gdcore.inputs.classes import listed
 from gdcore.inputs.columns import Columns
 from gdcore.inputs.levels import Level, check_categorical, check_level_count, in_order, level_of
 from gdcore.inputs.numbering import number
@@ -30,8 +32,11 @@ def plain_columns(parts: Source[Part]) -> Columns:
     return parts.reduce(_layout, lambda first, _: first)[0]
 
 
-def learn_columns(parts: Source[Part], categorical: Any, fill: bool) -> Columns:
+def learn_columns(parts: Source[Part], categorical: Any, fill: bool, known: Columns | None) -> Columns:
+    """A model that goes on training keeps the columns that are `known`, since its weights belong to them."""
     columns, text = parts.reduce(_layout, lambda a, b: (a[0], a[1] | b[1]))
+    if known is not None:
+        return _kept(parts, known, columns, categorical, fill)
     chosen = set() if categorical is None else set(columns.positions(categorical))
     if text or chosen:
         counts = _count_levels(parts, columns, sorted(text | chosen))
@@ -39,6 +44,17 @@ def learn_columns(parts: Source[Part], categorical: Any, fill: bool) -> Columns:
             check_categorical(columns.title(position), counts[position])
         columns = replace(columns, levels={position: in_order(found) for position, found in counts.items()})
     return replace(columns, fills=_means(parts, columns)) if fill else columns
+
+
+def _kept(parts: Source[Part], known: Columns, given: Columns, categorical: Any, fill: bool) -> Columns:
+    if categorical is not None and not known.levels.keys() >= set(known.positions(categorical)):
+        raise ValueError("categorical lists a column that the model has learnt as numbers. Fit a fresh model.")
+    if known.names and given.names and (new := sorted(set(given.names) - set(known.names))):
+        warnings.warn(f"The model has no weight for the new column {listed(new)}, and leaves it out.", stacklevel=2)
+    if fill == (known.fills is not None):
+        return known
+    matched = parts.map(lambda part: replace(part, X=known.match(part.X, "the model")))
+    return replace(known, fills=_means(matched, known) if fill else None)
 
 
 def _count_levels(parts: Source[Part], columns: Columns, positions: list[int]) -> Counts:

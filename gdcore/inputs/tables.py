@@ -28,7 +28,12 @@ def as_table(X: Any, mixed: bool = False) -> Table:
         array = X if isinstance(X, np.ndarray) else np.array(X, dtype=object)
         if array.ndim == 2 and array.size and array.dtype.kind in "OSUT":
             return array
-    return as_matrix(X)
+    try:
+        return as_matrix(X)
+    except ValueError as error:
+        if "convert string" in str(error):
+            raise ValueError(f"X holds text: {error}. Pass a frame, or list text columns in categorical=.") from error
+        raise
 
 
 def _as_frame(X: Any) -> nw.DataFrame[Any]:
@@ -47,8 +52,8 @@ def is_frame(table: Table) -> bool:
 
 
 def names_of(table: Table) -> tuple[str, ...] | None:
-    """Columns that are merely numbered have no names."""
-    if not is_frame(table) or not any(isinstance(name, str) for name in table.columns):
+    """Columns that are merely numbered from 0 have no names."""
+    if not is_frame(table) or table.columns == list(range(table.shape[1])):
         return None
     return tuple(map(str, table.columns))
 

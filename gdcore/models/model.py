@@ -23,6 +23,7 @@ from gdcore.models.prediction import Predictor
 from gdcore.models.start import fresh_parameters, overwrite, resumed
 from gdcore.models.training import Targets, Training, Validation
 from gdcore.progress import load_with_bar
+from gdcore.schedules import ReduceOnPlateau
 from gdcore.solvers.driver import LIMITS, Run, Watch, drive
 from gdcore.solvers.gradient_descent import GradientDescent, Steps
 from gdcore.solvers.minimum import default_solver
@@ -104,6 +105,8 @@ class Model(Predictor):
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any) -> Self:
         self._check_options()
+        if isinstance(self.learning_rate, ReduceOnPlateau):
+            raise ValueError("ReduceOnPlateau cannot compare the losses of different rows. Give partial_fit a decay.")
         resumes = self.__sklearn_is_fitted__()
         seen, seed = (self._weight_seen, self._state.seed) if resumes else (0.0, self._draw_seed())
         with serial_blas():
@@ -115,6 +118,8 @@ class Model(Predictor):
             run = drive(solver, Watch(max_iter=1))
             run = run._replace(ending="partial_fit") if run.ending in LIMITS else run
             self._keep(training, solver, run, self.history_ if resumes else History())
+        if self.diagnosis_.status != "stopped":
+            warnings.warn(str(self.diagnosis_), ConvergenceWarning, stacklevel=3)
         return self
 
     def _find_targets(self, parts: Source[Part], resumes: bool, online: bool = False, classes: Any = None) -> Targets:
@@ -139,7 +144,7 @@ class Model(Predictor):
             trained = targets.totals > 0
         encoder = Encoder(
             owner=type(self).__name__,
-            columns=self._columns if resumes else learn_columns(parts, self.categorical, self.missing == "mean"),
+            columns=learn_columns(parts, self.categorical, self.missing == "mean", self._columns if resumes else None),
             threads=threads_for(X, self.n_threads),
             order="F" if self.batch_size is None else "C",
             labels=targets.labels,
@@ -185,7 +190,8 @@ class Model(Predictor):
         if training.encoder.trained is not None:
             parameters = parameters[training.encoder.trained]
         if resumes:
-            return resumed(self._state, parameters, stops_early)
+            same = training.problem.l2 == self.l2_ and training.weight_seen == self._weight_seen
+            return resumed(self._state, parameters, stops_early and same)
         return State(parameters, np.zeros(columns), seed=seed)
 
     def _keep(self, training: Training, solver: Solver, run: Run, earlier: History) -> None:
@@ -200,7 +206,10 @@ class Model(Predictor):
         history = earlier.extended(run.history.table)
         if diagnosis.status == "diverged":
             raise DivergenceError(run.state.step, history, diagnosis)
-        coef, intercept = training.weights(run.state.result())
+        state, moments = run.state, solver.objective.moments
+        if moments is not None:  # partial_fit must not judge the columns' scales by its few rows alone
+            state = replace(state, memory=state.memory | {"moments": moments})
+        coef, intercept = training.weights(state.result())
         self.__dict__.update(
             {} if training.targets.labels is None else {"classes_": training.targets.labels},
             coef_=coef,
@@ -210,9 +219,9 @@ class Model(Predictor):
             converged_=diagnosis.status == "converged",
             diagnosis_=diagnosis,
             history_=history,
-            _state=run.state,
+            _state=state,
             _weight_seen=training.weight_seen,
-            _precise=training.needs_double(run.state.result(), solver.objective.sizes),
+            _precise=training.needs_double(state.result(), solver.objective.sizes),
             _learnt_columns=training.encoder.columns,
         )
         if run.ending == "interrupt":

@@ -31,7 +31,7 @@ ONLINE_CALLS = 10  # the automatic rate of partial_fit falls as 1 / sqrt(1 + cal
 WARM_UP_ROWS = 20  # ... after rising over this many rows, fewer than which may misjudge a column's spread
 PLATEAU_EPOCHS = 2  # with no new low, after which the automatic rate of mini-batches is halved
 FLOOR_STEPS = 30  # ... but to no less than this / steps of its start
-REMEMBERED = ("velocity", "loss", "first_loss", "epoch", "position", "shape", "plateau", "moments")
+REMEMBERED = ("velocity", "loss", "first_loss", "epoch", "position", "shape", "plateau")
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class GradientDescent:
             steps.momentum,
             growth=RUNAWAY * batches,  # one batch may hold all that is odd in the rows
             least_loss=problem.zero_loss,
-            first_loss=memory["first_loss"],
+            first_loss=np.nan if steps.earlier_calls is None else memory["first_loss"],  # a new fit may have new rows
         )
         self._block = problem.blocks.in_memory()
         step_seconds = (problem.pass_seconds - CALL_SECONDS) / batches + 5e-9 * self._parameters.size + 2e-7
@@ -91,13 +91,11 @@ class GradientDescent:
         steps, memory, moments = self.steps, self._memory, problem.moments
         if steps.earlier_calls is not None and "moments" in memory:
             moments = memory["moments"].merge(moments)
-        memory["moments"] = moments
         objective = CentredObjective(problem, moments)
-        if not np.array_equal(objective.centre, self.state.centre):  # new rows need the whole rate again
-            memory.pop("plateau", None)
         scale = automatic_scale(objective, moments, self.batch_size)
         rate = safe_rate(objective, scale, self.batch_size, centred=True)[1]
         if steps.earlier_calls is not None:
+            rate = min(rate, 1 / problem.most_curvature)  # a few rows may all lie near the centre
             rate *= min(moments.weight / WARM_UP_ROWS, 1) ** 2 / (1 + steps.earlier_calls / ONLINE_CALLS) ** 0.5
             return objective, scale, rate * (1 - steps.momentum)
         if self.is_noisy:  # noise keeps the loss above its minimum, in proportion to the rate
@@ -135,12 +133,9 @@ class GradientDescent:
                 self._pace.observe(loss if self._validation is None else self._validation(state))
             if tol is not None and state.iteration % stride == 0 and self._is_within(tol, state, loss, before):
                 self.verdict = "converged"
-        memory.update(
-            self._pace.memory(),
-            velocity=self._velocity.copy(),
-            first_loss=self._stepper.first_loss,
-            loss=loss,
-        )
+        if np.isnan(memory["first_loss"]):
+            memory["first_loss"] = self._stepper.first_loss
+        memory.update(self._pace.memory(), velocity=self._velocity.copy(), loss=loss)
         self.state = replace(state, memory={name: memory[name] for name in REMEMBERED if name in memory})
         return records
 

@@ -86,8 +86,8 @@ class LeastSquares:
         point, block = objective.evaluate(parameters), objective.blocks.in_memory()
         if block is None or block.y is None or block.sparse or block.X.size * problem.outputs > COMPENSATED_CELLS:
             return point
-        X, gradient = block.X.astype(np.float64, copy=False), np.empty_like(parameters)
-        for y, row, out in zip(block.y.T, parameters, gradient, strict=True):
+        X, gradient = block.X.astype(np.float64, copy=False), np.empty(parameters.shape)
+        for y, row, out in zip(block.y.T, np.ascontiguousarray(parameters), gradient, strict=True):
             scans.compensated_gradient(X, objective.centre, y.astype(np.float64), block.weights, row, out)
         gradient *= problem.most_curvature / problem.extent.weight
         gradient[:, :-1] += problem.l2 * parameters[:, :-1]

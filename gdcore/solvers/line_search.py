@@ -79,6 +79,7 @@ def first_length(stand_in: Objective, point: Point, direction: np.ndarray) -> fl
     for _ in range(MOST_GROWTHS):
         after = sample_slope(length) + correction
         if not after < 0:
-            return start + (length - start) * before / (before - after) if after > before else 1.0
+            turn = start + (length - start) * before / (before - after) if after > before else 1.0
+            return max(turn, 0.5)  # a shorter step may be a wall, which `search` must find
         start, before, length = length, after, length * GROWTH
     return start

@@ -21,7 +21,9 @@ class Pace:
     def __init__(self, learning_rate: Any, memory: dict[str, Any], floor_steps: int = 0) -> None:
         self._rate, self._floor_steps = learning_rate, floor_steps
         self.watches_loss = isinstance(learning_rate, ReduceOnPlateau)
-        self._cuts, self._waited, self._lowest = memory.get("plateau", (0, 0, np.inf))
+        self._cuts, self._waited, self._lowest = 0, 0, np.inf
+        if "plateau" in memory and memory["plateau"][0] == learning_rate:
+            self._cuts, self._waited, self._lowest = memory["plateau"][1:]
 
     def rates(self, step: int, count: int) -> np.ndarray:
         rate = self._rate
@@ -49,4 +51,4 @@ class Pace:
             self._waited, self._cuts = 0, self._cuts + 1
 
     def memory(self) -> dict[str, Any]:
-        return {"plateau": [self._cuts, self._waited, self._lowest]} if self.watches_loss else {}
+        return {"plateau": [self._rate, self._cuts, self._waited, self._lowest]} if self.watches_loss else {}

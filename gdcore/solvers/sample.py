@@ -53,6 +53,7 @@ def rank(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The importance and the priority of each row."""
     importance, priority = np.empty((2, len(block)), np.float32)
+    parameters = np.ascontiguousarray(parameters)
     block.passes(hypothesis).rank_rows(parameters, inverse_squares, floor, block.start, importance, priority)
     return importance, priority
 

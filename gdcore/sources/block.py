@@ -117,8 +117,8 @@ class Block:
 
     def sums(self, hypothesis: Hypothesis, parameters: np.ndarray, summand: int) -> tuple[float, np.ndarray]:
         """The weighted sums over rows of the loss and of `summand`."""
-        out = np.empty_like(parameters)
-        return self.passes(hypothesis).sums(parameters, summand, out), out
+        out = np.empty(parameters.shape)
+        return self.passes(hypothesis).sums(np.ascontiguousarray(parameters), summand, out), out
 
     def predict(self, hypothesis: Hypothesis, parameters: np.ndarray, link: int) -> tuple[np.ndarray, bool]:
         """A row of results for each row, and whether all their scores were finite."""
@@ -128,7 +128,7 @@ class Block:
         elif link != SCORES and hypothesis.loss == SIGMOID:
             width = 2
         out = np.empty((len(self), width), np.float32 if self.single and not hypothesis.double else np.float64)
-        return out, self.passes(hypothesis).predict(parameters, link, out)
+        return out, self.passes(hypothesis).predict(np.ascontiguousarray(parameters), link, out)
 
     def gram(self, shift: np.ndarray | None, double: bool, order: np.ndarray | None = None) -> np.ndarray:
         """The sum of ``weight * a a^T``, where ``a = (x - shift, 1)``, over the rows in `order` or all."""

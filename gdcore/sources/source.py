@@ -67,5 +67,5 @@ def row_order(rows: int, rng: np.random.Generator | None) -> np.ndarray:
     if rng is None:
         return np.arange(rows)
     order = np.empty(rows, np.intp)
-    scans.shuffled_range(rng.integers(2**63), order)
+    scans.shuffled_range(int(rng.integers(2**63)), order)
     return order

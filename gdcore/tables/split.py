@@ -37,6 +37,8 @@ def train_test_split(*arrays: Any, **options: Any) -> list[Any]:
     >>> train_test_split([1, 2, 3, 4], test_size=0.25, shuffle=False)
     [[1, 2, 3], [4]]
     """
+    if any(hasattr(array, "__dask_graph__") for array in arrays):
+        raise TypeError("Split a Dask collection with Dask's own tools, such as frame.random_split([0.8, 0.2]).")
     if not any(isinstance(array, Stream) for array in arrays):
         return list(model_selection.train_test_split(*arrays, **options))
     if len(arrays) > 1:

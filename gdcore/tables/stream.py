@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import copy
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
@@ -120,6 +119,9 @@ class Stream:
         if not self._is_view:
             self._cache.close()
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A stream cannot be copied or pickled. Pass its path, and call scan_table again.")
+
     def __enter__(self) -> Self:
         return self
 
@@ -131,7 +133,8 @@ class Stream:
         return f"<Stream of {first}" + (f" and {len(others)} more>" if others else ">")
 
     def _view(self) -> Stream:
-        view = copy.copy(self)
+        view = object.__new__(Stream)
+        vars(view).update(vars(self))
         view._is_view = True
         return view
 
