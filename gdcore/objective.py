@@ -26,6 +26,7 @@ FLOAT32_SIZES = (1e-12, 1e12)  # columns whose squares, and sums of them, are sa
 EPSILON = float(np.finfo(np.float64).eps)
 SINGLE_EPSILON = float(np.finfo(np.float32).eps)
 CALL_SECONDS = 2e-5  # the Python around a kernel
+SMALL_SECONDS = 2e-4  # a pass that costs less is too quick to economise on
 
 
 class Point(NamedTuple):
@@ -101,6 +102,10 @@ class Problem:
         else:
             cell_seconds = (1e-10 if extent.single else 2e-10) * max(1, outputs / 5)
         return extent.cells * cell_seconds + (extent.rows + 5 * self.columns) * outputs * 1e-9 + CALL_SECONDS
+
+    @property
+    def is_small(self) -> bool:
+        return self.pass_seconds < SMALL_SECONDS
 
 
 class Objective:

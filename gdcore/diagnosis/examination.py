@@ -1,6 +1,7 @@
 """Why a run of gradient descent did not converge.
 
-The history is read first. Only a run that looks wrong pays to have its curvature and its minimum measured.
+The history is read first. Only a run that looks wrong pays to have its curvature and its minimum measured,
+and on a large table the search for the minimum ends as soon as it has settled the question.
 """
 
 from __future__ import annotations
@@ -22,7 +23,9 @@ MATERIAL = 0.05  # of what there is to gain: a gap that is worth an alarm
 NOISY_MATERIAL = 0.25  # the same for the height at which mini-batches hover
 BLOWN_UP = 10  # times the first loss
 EDGE = 0.98  # of the largest stable rate, which is measured to about that
-SMALL_CELLS = 1 << 20  # a table that takes no time to examine
+LONG_RUN = 100  # iterations, beside which an examination costs little
+SETTLING = 0.8  # what is left of the gradient after the last quarter of a run that is going well
+SETTLING_SPAN = 250  # iterations; on a large table, a shorter quarter need only keep the pace of this one
 
 Finding = Diagnosis | str | None  # an alarm, or "converged" or "separable", or nothing to add
 
@@ -35,6 +38,7 @@ class Examination:
         self._rate = float(run.history.learning_rate[-1])
         self._horizon = max(HORIZON, HORIZON_RUNS * run.state.iteration)
         self._decayed = bool(self._rate < 0.1 * run.history.learning_rate.max())
+        self._affordable = len(self._losses) >= LONG_RUN or self._problem.is_small
 
     def divergence(self) -> Diagnosis:
         history, step = self._history, self._state.step
@@ -71,18 +75,19 @@ class Examination:
         allowance = solver.objective.allowance(loss, solver.minimum.tol)
         rises = np.diff(self._recent) > 10 * allowance
         jumpy = rises.sum() >= max(len(rises) / 10, 1)
-        settling = norms[-1] < 0.8 * norms[len(norms) * 3 // 4 - 1]
+        span = len(norms) - len(norms) * 3 // 4
+        share = 1 if self._problem.is_small else min(span / SETTLING_SPAN, 1)
+        settling = norms[-1] < SETTLING**share * norms[len(norms) * 3 // 4 - 1]
         separable = "separable" if self._problem.is_separated_at(loss) else None
         if not jumpy and (settling or not self._is_flat or len(norms) < 2):
             return separable or self.blow_up()
-        unstable = not solver.steps.automatic and self._rate > EDGE * self._advice.stable
-        if unstable and self._problem.loss == SQUARED and rises[-1] and loss > self._losses[0]:
+        if self._problem.loss == SQUARED and rises[-1] and loss > self._losses[0] and self._is_unstable:
             return self.divergence()
         gap = (self._recent.mean() if jumpy else loss) - self._lowest
         if gap <= allowance:
             return "converged" if solver.minimum.is_reached(self._state, self._final_loss, allowance) else None
         # A step that swings across the valley gains far less than its slope promises.
-        if unstable and (jumpy or self._pace < 0.01 * self._rate * norms[-1] ** 2):
+        if (jumpy or self._pace < 0.01 * self._rate * norms[-1] ** 2) and self._is_unstable:
             return self._overshooting()
         # Beside a loss near 0, a small gap still means wrong weights; a finished decay is judged more kindly.
         to_gain = self._to_gain if self._decayed else min(self._to_gain, loss)
@@ -98,8 +103,7 @@ class Examination:
         noise = self._rate * self._history.gradient_norm[-1] ** 2 / (4 * (1 - steps.momentum))
         null_loss = problem.null_model[1]
         loud = noise > NOISY_MATERIAL * max(null_loss - loss, loss) / 2
-        affordable = len(self._losses) >= 100 or problem.extent.cells <= SMALL_CELLS
-        if not (loud or (self._is_flat and (affordable or loss > 0.98 * null_loss))):
+        if not (loud or (self._is_flat and (self._affordable or loss > 0.98 * null_loss))):
             return None
         if problem.loss == SQUARED and self._rate > self._advice.stable and (np.diff(self._losses) > 0).all():
             return self.divergence()
@@ -134,8 +138,15 @@ class Examination:
 
     @property
     def _is_flat(self) -> bool:
-        """J is never below 0, so a loss that is not flat has its minimum within reach."""
-        return bool(self._pace * self._horizon < self._losses[-1])
+        """J is never below 0, so a loss that is not flat has its minimum within reach.
+
+        Where an examination would cost more than the run, the loss must be all but still.
+        """
+        return bool(self._pace * self._horizon < self._losses[-1] * (1 if self._affordable else MATERIAL))
+
+    @property
+    def _is_unstable(self) -> bool:
+        return not self._solver.steps.automatic and self._rate > EDGE * self._advice.stable
 
     @cached_property
     def _final_loss(self) -> float:
@@ -147,7 +158,12 @@ class Examination:
 
     @cached_property
     def _lowest(self) -> float:
-        return self._solver.minimum.search(self._state)
+        """Any J will do that is far enough down to prove a stall. Noise is judged against the minimum itself."""
+        if self._problem.is_small or self._solver.is_noisy:
+            return self._solver.minimum.search(self._state)
+        loss = float(self._losses[-1])
+        gap = max(self._pace * self._horizon, MATERIAL * max(loss, self._problem.null_model[1] * self._decayed))
+        return self._solver.minimum.search(self._state, below=loss - gap)
 
     @property
     def _to_gain(self) -> float:

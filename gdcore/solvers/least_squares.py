@@ -9,7 +9,6 @@ import numpy as np
 from gdcore._native import SQUARED, scans
 from gdcore.objective import EPSILON, CentredObjective, Point, Problem
 from gdcore.solvers.gram_inverse import GramInverse
-from gdcore.solvers.quasi_newton import CHEAP_SECONDS
 from gdcore.solvers.solver import DEFAULT_TOL, State, record
 
 MOST_COLUMNS = 4096  # beyond this, the quasi-Newton solver takes over
@@ -28,7 +27,7 @@ class LeastSquares:
         self.objective, self.state = objective, start
         self.verdict: str | None = None
         self.loss = np.inf
-        if objective.problem.pass_seconds < CHEAP_SECONDS:
+        if objective.problem.is_small:
             objective.use_double()
         self._tol, self._polish = (tol, False) if isinstance(tol, float) else (DEFAULT_TOL, True)
         self._inverse = GramInverse(objective)

@@ -10,8 +10,7 @@ from gdcore.solvers.quasi_newton import QuasiNewton
 from gdcore.solvers.row_space import RowSpace
 from gdcore.solvers.solver import DEFAULT_TOL, State
 
-FEWEST_ITERATIONS = 50
-
+FEWEST_ITERATIONS, FEWEST_IF_SMALL = 10, 50  # that a search may take, however short the run
 
 Optimiser = LeastSquares | QuasiNewton | RowSpace
 
@@ -40,9 +39,8 @@ class Minimum:
         if self._solver is None:
             self._solver = default_solver(self._problem, State(state.parameters, state.centre), self.tol / 20)
         solver = self._solver
-        while solver.verdict is None and not solver.loss < below:
-            if solver.state.iteration >= max(FEWEST_ITERATIONS, state.iteration):
-                break
+        limit = max(FEWEST_IF_SMALL if self._problem.is_small else FEWEST_ITERATIONS, state.iteration)
+        while solver.verdict is None and not solver.loss < below and solver.state.iteration < limit:
             solver.advance(1, 1)
         return solver.loss
 

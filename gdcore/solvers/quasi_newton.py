@@ -17,7 +17,6 @@ from gdcore.solvers.stopping import hessian_bound, penalty_bound, penalty_estima
 
 PAIRS = 20
 PAIR_CELLS = 1 << 21  # large models keep fewer pairs, but at least five
-CHEAP_SECONDS = 2e-4  # a pass that costs less is done in float64, and "auto" goes on to working precision
 FINISHED = 1e-13  # of J: a predicted decrease after which one Newton step reaches working precision
 FAR = 1e-2  # of J: a predicted decrease at which the step's length is tried on the sample first
 SURPRISE = 0.25  # of the slope, left at the end of a Newton step
@@ -36,7 +35,7 @@ class QuasiNewton:
         self.verdict: str | None = None
         problem = objective.problem
         self._curvature = Curvature(objective)
-        cheap = problem.pass_seconds < CHEAP_SECONDS and self._curvature.rung == WHOLE
+        cheap = problem.is_small and self._curvature.rung == WHOLE  # then: float64, and on to working precision
         if cheap or start.memory.get("double"):
             objective.use_double()
         self._tol = tol if isinstance(tol, float) else DEFAULT_TOL
