@@ -48,7 +48,7 @@ cdef Py_ssize_t rows_per_chunk(Workload load) noexcept nogil:
     """Whole tiles, in a number of chunks that is a power of two and so shares out evenly."""
     cdef Py_ssize_t chunks = 1
     while chunks < MOST_CHUNKS and load.rows * load.row_work >= 2 * chunks * CHUNK_WORK:
-        if load.rows < 2 * chunks * load.fewest_rows // (4 if chunks == 1 else 1):  # two threads repay more
+        if load.rows < 2 * chunks * load.fewest_rows // (8 if chunks == 1 else 1):  # two threads repay more
             break
         chunks *= 2
     return round_up(max(ceil_div(load.rows, chunks), 1), load.tile_rows)

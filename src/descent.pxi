@@ -6,18 +6,36 @@ cdef struct Rule:
     const double* scale  # multiplies the step of each column and the intercept; 0 holds one still
 
 
+cdef inline double sum_of_squares(const double* x, Py_ssize_t count) noexcept nogil:
+    cdef double sums[8]  # kept apart, so that the compiler may use vectors
+    cdef double total = 0
+    cdef Py_ssize_t i, j
+    for j in range(8):
+        sums[j] = 0
+    for i in range(count // 8):
+        for j in range(8):
+            sums[j] += x[8 * i + j] * x[8 * i + j]
+    for i in range(count // 8 * 8, count):
+        total += x[i] * x[i]
+    return total + ((sums[0] + sums[1]) + (sums[2] + sums[3])) + ((sums[4] + sums[5]) + (sums[6] + sums[7]))
+
+
 cdef double add_penalty(const Rule* rule, const double* parameters, double* gradient, double* norm) noexcept nogil:
-    """gradient += l2 W. Return the penalty l2/2 |W|^2, and the gradient's length in `norm`."""
-    cdef Py_ssize_t k, c, i, columns = rule.columns
-    cdef double weights = 0, squares = 0, l2 = rule.l2
-    for k in range(rule.outputs):
+    """gradient += l2 W, and is 0 where W is held still. Return l2/2 |W|^2, and the gradient's length in `norm`."""
+    cdef Py_ssize_t _, c, columns = rule.columns
+    cdef double weights = 0, squares = 0, l2 = rule.l2, slope
+    cdef const double* scale = rule.scale
+    for _ in range(rule.outputs):
         if l2 != 0:
-            for i in range(k * (columns + 1), k * (columns + 1) + columns):
-                gradient[i] += l2 * parameters[i]
-                weights += parameters[i] * parameters[i]
+            weights += sum_of_squares(parameters, columns)
+            for c in range(columns):
+                gradient[c] += l2 * parameters[c]
         for c in range(columns + 1):
-            i = k * (columns + 1) + c
-            squares += 0 if rule.scale[c] == 0 else gradient[i] * gradient[i]
+            slope = gradient[c]
+            gradient[c] = 0 if scale[c] == 0 else slope
+        squares += sum_of_squares(gradient, columns + 1)
+        parameters += columns + 1
+        gradient += columns + 1
     norm[0] = sqrt(squares)
     return 0.5 * l2 * weights
 

@@ -16,14 +16,17 @@ cdef struct GradientJob:
     Summand summand
 
 
+cdef real ONES[MOST_TILE_ROWS + 16]  # and then a vector of zeros: the weights of any unweighted tile
+fill(ONES, MOST_TILE_ROWS // LANES, 1)
+
+
 cdef inline const real* load_weights(const Plan* plan, const Tile* tile, char* scratch) noexcept nogil:
     cdef real* weights = <real*>(scratch + plan.row_weights)
     cdef Py_ssize_t r
     if plan.rows.weights == NULL:
-        fill(weights, tile.vectors, 1)
-    else:
-        for r in range(tile.count):
-            weights[r] = <real>plan.rows.weights[row_at(&plan.rows, tile.start + r)]
+        return &ONES[MOST_TILE_ROWS - tile.count]
+    for r in range(tile.count):
+        weights[r] = <real>plan.rows.weights[row_at(&plan.rows, tile.start + r)]
     for r in range(tile.count, tile.vectors * LANES):
         weights[r] = 0
     return weights
@@ -86,6 +89,18 @@ cdef inline void add_gradient(
         dot_rows(tile.scores, plan.outputs, tile.cells, plan.columns, tile.count, gradient, ahead)
 
 
+cdef inline vec sum_of_vectors(const real* x, Py_ssize_t vectors) noexcept nogil:
+    cdef Py_ssize_t _
+    cdef vec total = vset(0)
+    for _ in range(vectors // 4):
+        total = vadd(total, vadd(vadd(vload(x), vload(x + LANES)), vadd(vload(x + 2 * LANES), vload(x + 3 * LANES))))
+        x += 4 * LANES
+    for _ in range(vectors % 4):
+        total = vadd(total, vload(x))
+        x += LANES
+    return total
+
+
 cdef void flush(real* partial, Py_ssize_t count, double* sums) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(count):
@@ -116,13 +131,13 @@ cdef void gradient_chunk(
     cdef Lookahead ahead
     cdef Tile tile
     cdef Batch batch
-    cdef vec total
     ahead.calls = 8  # a guess, so that the first tile is paced too
-    batch.labelled, batch.unweighted, batch.outputs = plan.labels != NULL, plan.rows.weights == NULL, plan.outputs
+    batch.labelled, batch.outputs = plan.labels != NULL, plan.outputs
     while start < stop:
         score_tile(plan, start, stop, plan.loss != SQUARED, scratch, &ahead, &tile)
         start += tile.count
         batch.scores, batch.vectors, batch.weights = tile.scores, tile.vectors, load_weights(plan, &tile, scratch)
+        batch.plain_vectors = tile.count // LANES if plan.rows.weights == NULL else 0
         if summand == GRADIENT:
             if plan.rows.order != NULL:
                 fetch_targets(plan, next_start(plan, start, stop), plan.tile_rows)
@@ -131,13 +146,11 @@ cdef void gradient_chunk(
         else:
             curvatures(plan.loss, tile.scores, plan.outputs, tile.vectors)
         for k in range(plan.outputs):
-            total = vload(lane_sums + k * LANES)
-            for v in range(tile.vectors):
-                line = tile.scores.data + k * tile.scores.stride + v * LANES
-                if summand != GRADIENT:
-                    vstore(line, weighted(vload(batch.weights + v * LANES), vload(line)))
-                total = vadd(total, vload(line))
-            vstore(lane_sums + k * LANES, total)
+            line = tile.scores.data + k * tile.scores.stride
+            if summand != GRADIENT:
+                for v in range(tile.vectors):
+                    vstore(line + v * LANES, weighted(vload(batch.weights + v * LANES), vload(line + v * LANES)))
+            vstore(lane_sums + k * LANES, vadd(vload(lane_sums + k * LANES), sum_of_vectors(line, tile.vectors)))
         add_gradient(plan, &tile, summand == CURVATURE_OF_SQUARES, scratch, sums, &ahead)
         if start == stop or start - flushed >= FLUSH_ROWS:
             flushed = start

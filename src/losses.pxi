@@ -13,14 +13,15 @@ cpdef enum Loss:
 cdef struct Batch:  # one tile's scores and what they are judged against
     Panel scores
     Panel targets  # a line an output, or one line of class numbers
-    bint labelled, unweighted
+    bint labelled
     const real* weights  # 0 past the last row
     Py_ssize_t outputs, vectors
+    Py_ssize_t plain_vectors  # the first ones, in which every weight is 1
 
 
 cdef inline vec weighted(vec weight, vec x) noexcept nogil:
     """A row of weight 0 counts for nothing, even if its scores overflow."""
-    return vif_less(vset(0), weight, vmul(weight, x), vset(0))
+    return vwhere_less(vset(0), weight, vmul(weight, x))
 
 
 cdef vec squared_residuals(Batch batch) noexcept nogil:
@@ -42,31 +43,32 @@ cdef inline vec exp_of_minus_abs(vec z) noexcept nogil:
     return vexp(vmin(z, vsub(vset(0), z)))
 
 
+cdef inline vec sigmoid_residual(vec z, vec slope, vec e) noexcept nogil:
+    cdef vec lesser = vdiv(e, vadd(vset(1), e))
+    return vif_less(z, vset(0), vadd(slope, lesser), vsub(slope, lesser))
+
+
 cdef vec sigmoid_residuals(Batch batch) noexcept nogil:
     """loss = log(1 + exp(z)) - y z = ([z >= 0] - y) z + log1p(exp(-|z|))
 
-    Rows of equal weight share one logarithm, that of the product of their 1 + exp(-|z|).
+    Rows of weight 1 share one logarithm, that of the product of their 1 + exp(-|z|).
     """
-    cdef Py_ssize_t v
-    cdef vec z, e, slope, lesser, weight, zero = vset(0), one = vset(1), loss = vset(0), excess = vset(0)
-    cdef real* exponentials = batch.scores.data + batch.scores.stride
-    for v in range(batch.vectors):  # two short loops overlap their iterations better than one long one
-        vstore(exponentials + v * LANES, exp_of_minus_abs(vload(batch.scores.data + v * LANES)))
-    for v in range(batch.vectors):
-        z, weight = vload(batch.scores.data + v * LANES), vload(batch.weights + v * LANES)
-        slope = vsub(vif_less(z, zero, zero, one), vload(batch.targets.data + v * LANES))
-        e = vload(exponentials + v * LANES)
-        lesser = vdiv(e, vadd(one, e))
-        if batch.unweighted and batch.vectors <= 64:  # with more, the product could overflow
-            loss = vadd(loss, weighted(weight, vmul(slope, z)))
-            e = weighted(weight, e)
-            excess = vfma(excess, vadd(one, e), e)
-        else:
-            loss = vadd(loss, weighted(weight, vfma(slope, z, vlog1p(e))))
-        vstore(
-            batch.scores.data + v * LANES,
-            weighted(weight, vif_less(z, zero, vadd(slope, lesser), vsub(slope, lesser))),
-        )
+    cdef Py_ssize_t v, plain = min(batch.plain_vectors, 64)  # with more, the product could overflow
+    cdef vec z, e, slope, weight, zero = vset(0), one = vset(1), loss = vset(0), excess = vset(0)
+    cdef real* scores = batch.scores.data
+    cdef real* exponentials = scores + batch.scores.stride
+    for v in range(batch.vectors):  # short loops overlap their iterations better than one long one
+        vstore(exponentials + v * LANES, exp_of_minus_abs(vload(scores + v * LANES)))
+    for v in range(plain):
+        z, e = vload(scores + v * LANES), vload(exponentials + v * LANES)
+        slope = vsub(vunless_less(z, zero, one), vload(batch.targets.data + v * LANES))
+        loss, excess = vfma(slope, z, loss), vfma(excess, vadd(one, e), e)
+        vstore(scores + v * LANES, sigmoid_residual(z, slope, e))
+    for v in range(plain, batch.vectors):
+        z, e, weight = vload(scores + v * LANES), vload(exponentials + v * LANES), vload(batch.weights + v * LANES)
+        slope = vsub(vunless_less(z, zero, one), vload(batch.targets.data + v * LANES))
+        loss = vadd(loss, weighted(weight, vfma(slope, z, vlog1p(e))))
+        vstore(scores + v * LANES, weighted(weight, sigmoid_residual(z, slope, e)))
     return vadd(loss, vlog1p(excess))
 
 
@@ -78,37 +80,53 @@ cdef inline vec highest_score(const real* z, Py_ssize_t stride, Py_ssize_t class
     return highest
 
 
-cdef inline vec class_target(const Batch* batch, Py_ssize_t k, Py_ssize_t v) noexcept nogil:
-    cdef vec distance
+cdef inline vec class_target(const Batch* batch, Py_ssize_t k, vec number, Py_ssize_t v) noexcept nogil:
+    """`number` is k in every lane."""
+    cdef vec label
     if not batch.labelled:
         return vload(batch.targets.data + k * batch.targets.stride + v * LANES)
-    distance = vsub(vload(batch.targets.data + v * LANES), vset(<real>k))
-    return vif_less(vmul(distance, distance), vset(0.5), vset(1), vset(0))
+    label = vload(batch.targets.data + v * LANES)
+    return vunless_less(label, number, vunless_less(number, label, vset(1)))
 
 
 cdef vec softmax_residuals(Batch batch) noexcept nogil:
-    """loss = log(sum of exp(z)) - y . z = log1p(rest) + y . (max z - z), where 1 + rest = sum of exp(z - max z)"""
+    """loss = log(sum of exp(z)) - y . z = log1p(rest) + y . (max z - z), where 1 + rest = sum of exp(z - max z)
+
+    Each stage runs over the whole tile, so that it need not wait for the stage before.
+    """
     cdef Py_ssize_t k, v, stride = batch.scores.stride
-    cdef vec highest, below, e, y, rest, ties, margin, inverse, weight, lead
+    cdef vec highest, below, e, y, rest, ties, margin, inverse, weight, lead, number
     cdef vec zero = vset(0), one = vset(1), loss = vset(0)
+    cdef real* spare = batch.scores.data + batch.outputs * stride  # the highest scores, and then the rests
     cdef real* z
     for v in range(batch.vectors):
-        z, weight = batch.scores.data + v * LANES, vload(batch.weights + v * LANES)
-        highest = highest_score(z, stride, batch.outputs)
-        rest, ties, margin = zero, vset(-1), zero
+        vstore(spare + v * LANES, highest_score(batch.scores.data + v * LANES, stride, batch.outputs))
+    for v in range(batch.vectors):
+        z, highest = batch.scores.data + v * LANES, vload(spare + v * LANES)
+        margin, number = zero, zero
         for k in range(batch.outputs):
             below = vsub(vload(z + k * stride), highest)
-            e = vexp(below)
-            vstore(z + k * stride, e)
-            rest = vadd(rest, vif_less(e, one, e, zero))
-            ties = vadd(ties, vif_less(e, one, zero, one))
-            margin = vfma(class_target(&batch, k, v), below, margin)
-        rest = vadd(rest, ties)
-        loss = vadd(loss, weighted(weight, vsub(vlog1p(rest), margin)))
-        inverse = vdiv(one, vadd(one, rest))
+            margin, number = vfma(class_target(&batch, k, number, v), below, margin), vadd(number, one)
+            vstore(z + k * stride, below)
+        loss = vsub(loss, weighted(vload(batch.weights + v * LANES), margin))
+    for k in range(batch.outputs):
+        z = batch.scores.data + k * stride
+        for v in range(batch.vectors):
+            vstore(z + v * LANES, vexp(vload(z + v * LANES)))
+    for v in range(batch.vectors):
+        z, rest, ties = batch.scores.data + v * LANES, zero, vset(-1)
+        for k in range(batch.outputs):
+            e = vload(z + k * stride)
+            rest, ties = vadd(rest, vwhere_less(e, one, e)), vadd(ties, vunless_less(e, one, one))
+        vstore(spare + v * LANES, vadd(rest, ties))
+    for v in range(batch.vectors):
+        loss = vadd(loss, weighted(vload(batch.weights + v * LANES), vlog1p(vload(spare + v * LANES))))
+    for v in range(batch.vectors):
+        z, rest, weight = batch.scores.data + v * LANES, vload(spare + v * LANES), vload(batch.weights + v * LANES)
+        inverse, number = vdiv(one, vadd(one, rest)), zero
         lead = vmul(rest, inverse)  # 1 - p of the likeliest class
         for k in range(batch.outputs):
-            e, y = vload(z + k * stride), class_target(&batch, k, v)
+            e, y, number = vload(z + k * stride), class_target(&batch, k, number, v), vadd(number, one)
             e = vif_less(e, one, vsub(vmul(e, inverse), y), vsub(vsub(one, y), lead))
             vstore(z + k * stride, weighted(weight, e))
     return loss
@@ -149,8 +167,7 @@ cdef void softmax_probabilities(Panel scores, Py_ssize_t classes, Py_ssize_t vec
             below = vsub(vload(z + k * scores.stride), highest)
             e = vexp(below)
             vstore(z + k * scores.stride, below if logarithm else e)
-            rest = vadd(rest, vif_less(e, one, e, zero))
-            ties = vadd(ties, vif_less(e, one, zero, one))
+            rest, ties = vadd(rest, vwhere_less(e, one, e)), vadd(ties, vunless_less(e, one, one))
         rest = vadd(rest, ties)
         scale = vlog1p(rest) if logarithm else vdiv(one, vadd(one, rest))
         for k in range(classes):

@@ -6,6 +6,7 @@ cdef enum:
     FEW_OUTPUTS = 2
     MANY_OUTPUTS = 16  # from here, transposing a tile costs less than sums across lanes
     SPARSE_TILE_ROWS = 64
+    MOST_TILE_ROWS = 1024
     CACHED_CELLS = 1 << 22
 
 

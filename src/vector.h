@@ -64,6 +64,8 @@ typedef BY_PRECISION(__m256, __m256d) vec;
     _mm256_castsi256_ps(_mm256_##name##_epi32(_mm256_castps_si256(v), MANTISSA_BITS)), \
     _mm256_castsi256_pd(_mm256_##name##_epi64(_mm256_castpd_si256(v), MANTISSA_BITS)))
 #define vif_less(a, b, x, y) OP(blendv)(y, x, OP(cmp)(a, b, _CMP_LT_OQ))
+#define vwhere_less(a, b, x) OP(and)(OP(cmp)(a, b, _CMP_LT_OQ), x)
+#define vunless_less(a, b, x) OP(andnot)(OP(cmp)(a, b, _CMP_LT_OQ), x)
 #define vload_first(p, n) OP(maskload)(p, _mm256_cmpgt_epi32( \
     _mm256_set1_epi32((int)(n) * BY_PRECISION(1, 2)), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)))
 #define vload_float(p) BY_PRECISION(_mm256_loadu_ps(p), _mm256_cvtps_pd(_mm_loadu_ps(p)))
@@ -203,6 +205,11 @@ static inline void vsum4(vec a, vec b, vec c, vec d, gd_real *out) {
 }
 #endif
 
+#ifndef vwhere_less
+#define vwhere_less(a, b, x) vif_less(a, b, x, vset(0))
+#define vunless_less(a, b, x) vif_less(a, b, vset(0), x)
+#endif
+
 #if LANES == 1
 #define vexp BY_PRECISION(expf, exp)
 #define vlog1p BY_PRECISION(log1pf, log1p)
@@ -220,14 +227,16 @@ static inline vec vexp(vec x) {
     /* ln(2) in two parts, the first so short that k times it is exact. */
     vec r = vfma(k, vset(BY_PRECISION(-0.693359375, -0.6931471803691238)), x);
     r = vfma(k, vset(BY_PRECISION(2.1219444005469057e-4, -1.9082149292705877e-10)), r);
-    vec sum = vset(BY_PRECISION(1.0 / 5040, 1.0 / 6227020800.0));
+    /* Terms go in pairs, which halves the chain of steps that wait for one another. */
+#define TERMS(factorial, next) vfma(r, vset(1.0 / next), vset(1.0 / factorial))
+    vec r2 = vmul(r, r), sum = BY_PRECISION(TERMS(720, 5040), TERMS(479001600, 6227020800.0));
 #if GD_DOUBLE
-    HORNER(sum, r, 1.0 / 479001600); HORNER(sum, r, 1.0 / 39916800); HORNER(sum, r, 1.0 / 3628800);
-    HORNER(sum, r, 1.0 / 362880); HORNER(sum, r, 1.0 / 40320); HORNER(sum, r, 1.0 / 5040);
+    sum = vfma(vfma(sum, r2, TERMS(3628800, 39916800)), r2, TERMS(40320, 362880));
+    sum = vfma(sum, r2, TERMS(720, 5040));
 #endif
-    HORNER(sum, r, 1.0 / 720); HORNER(sum, r, 1.0 / 120); HORNER(sum, r, 1.0 / 24);
-    HORNER(sum, r, 1.0 / 6); HORNER(sum, r, 0.5); HORNER(sum, r, 1.0); HORNER(sum, r, 1.0);
-    return vif_less(x, vset(BY_PRECISION(-70.0, -680.0)), vset(0), vmul(sum, vshift_up(biased)));
+    sum = vfma(vfma(sum, r2, TERMS(24, 120)), r2, TERMS(2, 6));
+    vec power = vshift_up(biased);
+    return vunless_less(x, vset(BY_PRECISION(-70.0, -680.0)), vfma(vfma(sum, r2, r), power, power));
 }
 
 /* log(1 + u) for u >= 0, as k ln(2) + 2 atanh(s) with |s| < 0.172. A tiny u keeps all its digits. */

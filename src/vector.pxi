@@ -24,6 +24,8 @@ cdef extern from "vector.h" nogil:
     vec vmax(vec a, vec b)
     vec vmin(vec a, vec b)
     vec vif_less(vec a, vec b, vec x, vec y)  # x where a < b, else y
+    vec vwhere_less(vec a, vec b, vec x)  # x where a < b, else 0
+    vec vunless_less(vec a, vec b, vec x)  # 0 where a < b, else x
     vec vexp(vec x)  # x <= 0
     vec vlog1p(vec u)  # u >= 0
     void vsum4(vec a, vec b, vec c, vec d, real* out)
