@@ -121,6 +121,19 @@ def test_a_healthy_run_is_not_examined(options, monkeypatch):
     assert model.diagnosis_.status == "stopped" and model.diagnosis_.suggested_learning_rate == 0.1
 
 
+@pytest.mark.parametrize(("classes", "strength"), [(2, 0), (300, 1)], ids=["nothing to learn", "many classes"])
+def test_a_slow_short_run_on_a_large_table_is_not_examined(classes, strength, monkeypatch):
+    monkeypatch.setattr("gdcore.solvers.minimum.default_solver", None)
+    model = LogisticRegression(learning_rate=0.05, tol=None, max_iter=20)
+    assert model.fit(*made_up(10_000, 200, classes, strength=strength)).diagnosis_.status == "stopped"
+
+
+def test_a_stall_on_a_large_table_is_proven_without_finding_the_minimum():
+    with pytest.warns(ConvergenceWarning, match="or less is possible.*Try learning_rate"):
+        model = LogisticRegression(learning_rate=1e-8, max_iter=20).fit(*made_up(10_000, 200))
+    assert model.diagnosis_.status == "stalled"
+
+
 def test_overfitting_is_reported_and_the_advice_helps():
     X, y = made_up(1060, 50, strength=2)
     validation = {"X_val": X[60:], "y_val": y[60:]}
