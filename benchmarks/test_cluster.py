@@ -38,7 +38,7 @@ def data() -> Iterator[tuple[datasets.Data, tuple[da.Array, da.Array]]]:
 def test_beside_dask_ml(race: Any, data: Any) -> None:
     (X, y), lazy = data
     ours = gdcore.LogisticRegression()
-    models = {solver: LogisticRegression(solver=solver, max_iter=100) for solver in ("lbfgs", "newton")}
+    models = {solver: LogisticRegression(solver=solver, max_iter=20) for solver in ("lbfgs", "newton")}
     peers = {f"dask-ml {solver}": lambda model=model: model.fit(*lazy) for solver, model in models.items()}
     options = {"target": 5, "rounds": 1, "headline": "fit on two Dask workers, 4M x 100"}
     result = race("logistic on Dask, 4,000,000 x 100", lambda: ours.fit(*lazy), peers, **options)
@@ -57,3 +57,13 @@ def test_beside_a_fit_in_memory(race: Any, data: Any, monkeypatch: pytest.Monkey
     model.fit(*lazy)
     sizes = sorted(len(pickle.dumps(value)) for value in received)
     result.notes.append(f"{len(sizes)} rounds, {model.n_iter_} of them steps; bytes to the client: {sizes}")
+
+
+def test_many_small_partitions(race: Any, data: Any) -> None:
+    """Nearly all of this is Dask's scheduling."""
+    X, y = (array[:400_000] for array in data[0])
+    lazy = [array[:400_000].rechunk({0: 1000}).persist() for array in data[1]]
+    wait(lazy)
+    model = gdcore.LogisticRegression()
+    peers = {"gdcore in memory": lambda: model.fit(X, y)}
+    race("logistic on Dask, 400 partitions of 1,000 rows", lambda: model.fit(*lazy), peers, rounds=1)

@@ -8,7 +8,8 @@ import datasets
 import pytest
 from limits import extra_memory
 from sklearn.datasets import load_breast_cancer
-from solvers import race_to_optimum
+from sklearn.linear_model import LogisticRegression
+from solvers import objective, race_to_optimum
 
 import gdcore
 
@@ -32,6 +33,16 @@ def test_fashion_mnist(race: Any) -> None:
     options = {"target": 10, "headline": "fit, softmax, Fashion-MNIST", "rounds": 1, "close": 1e-4}
     options |= {"patience": 60, "max_iter": 3000, "tolerances": (1e-4, 3e-5, 1e-5, 3e-6)}
     race_to_optimum(race, "softmax, Fashion-MNIST", datasets.fashion_mnist(), ["newton-cg", "intelex"], **options)
+
+
+def test_raw_pixels(race: Any) -> None:
+    """With pixels up to 255 the penalty is all but nothing, and some classes are all but separable."""
+    X, y = datasets.fashion_mnist(raw=True)
+    models = gdcore.LogisticRegression(), LogisticRegression(solver="newton-cg", max_iter=30)
+    peers = {"newton-cg, unfinished": lambda: models[1].fit(X, y)}
+    result = race("softmax, Fashion-MNIST, raw pixels", lambda: models[0].fit(X, y), peers, rounds=1)
+    result.notes += [f"J = {objective(model, X, y, 1 / len(y)):.7f}" for model in models]
+    assert models[0].converged_
 
 
 def test_linear(race: Any) -> None:
@@ -64,6 +75,6 @@ def test_sweep(race: Any, shape: tuple[int, int, int], dtype: str, order: str) -
     names = ["lbfgs", "newton-cg", "intelex"] + ["newton-cholesky"] * (columns * classes <= 400)
     work = f"fit, {rows:,} x {columns:,} x {classes:,}, {dtype} {order}"
     options = {"target": 1, "rounds": 1 if X.size * classes > 1e7 else 3, "tolerances": (1e-4, 1e-5, 1e-7)}
-    if X.size * classes >= 10**9:  # intelex cannot be cut off, so it gets fewer iterations
-        options["max_iter"] = 25
-    race_to_optimum(race, work, (X, y), names, most_ratio=2, **options)
+    if X.size * classes >= 10**9:  # intelex cannot be cut off, and would take minutes
+        names.remove("intelex")
+    race_to_optimum(race, work, (X, y), names, most_ratio=2, max_iter=1000, **options)

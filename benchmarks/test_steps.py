@@ -21,9 +21,8 @@ RATE = 0.05
 def race_steps(race: Any, work: str, data: datasets.Data, classes: int, steps: int, **options: Any) -> Any:
     X, y = data
     kind = gdcore.LogisticRegression if classes else gdcore.LinearRegression
-    rate = min(RATE, 1 / X.shape[1]) if options.pop("gentle", False) else RATE
-    model = kind(learning_rate=rate, max_iter=steps, tol=None)
-    peers, known = loops(X, y, classes, rate, steps), {}
+    model = kind(learning_rate=RATE, max_iter=steps, tol=None)
+    peers, known = loops(X, y, classes, RATE, steps), {}
     if only := options.pop("only", None):
         peers = {only: peers[only]}
     coef = np.squeeze(model.fit(X, y).coef_.T)
@@ -103,4 +102,4 @@ def test_sweep(race: Any, shape: tuple[int, int, int], dtype: str, order: str) -
     steps = int(np.clip(2e8 / (rows * (columns + 30) * classes), 4, 300))
     work = f"{steps} steps, {rows:,} x {columns:,} x {classes:,}, {dtype} {order}"
     data = datasets.sweep_table(shape, dtype, order)
-    race_steps(race, work, data, classes, steps, gentle=True, target=1, rounds=1 if rows * columns > 1e6 else 2)
+    race_steps(race, work, data, classes, steps, target=1, rounds=2 if rows * columns > 1e6 else 5)

@@ -175,6 +175,12 @@ class CentredObjective(Objective):
             double = bool(((spreads < FLOAT32_SIZES[0]) | (spreads > FLOAT32_SIZES[1])).any())
         self.hypothesis = Hypothesis(problem.loss, problem.outputs, double, shift if shift.any() else None, self.offset)
 
+    @property
+    def reach(self) -> np.ndarray:
+        """How far each column goes from the centre."""
+        assert self.moments is not None
+        return np.maximum(self.moments.highest - self.centre, self.centre - self.moments.lowest)
+
     def use_double(self) -> None:
         self.hypothesis = replace(self.hypothesis, double=True)
 

@@ -217,3 +217,21 @@ def test_any_start_reaches_the_same_optimum_and_a_warm_one_sooner():
 def test_few_rows_of_wide_unscaled_columns(shape, classes, rng):
     X = rng.lognormal(size=shape) * 10 ** rng.uniform(0, 4, shape[1])
     assert_optimal(X, np.arange(shape[0]) % classes)
+
+
+@pytest.mark.parametrize("spoil", [rare_column, outliers, outlying_rows])
+def test_a_damped_hessian_reaches_the_same_optimum(spoil, rng, monkeypatch):
+    monkeypatch.setattr("gdcore.solvers.curvature.COSTLY_SECONDS", 0)
+    assert_optimal(*spoil(*made_up(6000, 12, 4, strength=3), rng))
+
+
+def test_damping_speeds_the_descent_on_raw_pixels(rng, monkeypatch):
+    X, y = datasets.load_digits(return_X_y=True)
+    X, y = 16 * np.tile(X, (3, 1)) * rng.uniform(0.5, 1, (3 * len(X), 64)), np.tile(y, 3)
+    y = (y + (rng.random(len(y)) < 0.03)) % 10
+    losses = []
+    for costly in (0, np.inf):
+        monkeypatch.setattr("gdcore.solvers.curvature.COSTLY_SECONDS", costly)
+        losses.append(LogisticRegression().fit(X, y).history_.loss)
+    damped, plain = losses
+    assert damped[10] < plain[10] and damped[-1] == pytest.approx(plain[-1], rel=1e-6)

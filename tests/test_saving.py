@@ -4,6 +4,7 @@ import io
 import json
 import os
 import zipfile
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -55,8 +56,10 @@ def test_a_run_that_is_saved_and_continued_equals_an_unbroken_one(model, classes
     assert [*half.history_.loss, *continued.history_.loss] == whole.history_.loss.tolist()
 
 
-@pytest.mark.parametrize("shape", [(3000, 300, 2), (2000, 60, 10), (30, 200, 3), (500, 9000, 2)])
-@pytest.mark.parametrize("first", [2, 5])
+@pytest.mark.parametrize(
+    ("shape", "first"),
+    [*product([(3000, 300, 2), (2000, 60, 10), (30, 200, 3), (500, 9000, 2)], [2, 5]), ((4000, 100, 40), 36)],
+)
 def test_so_does_the_default_solver_with_every_preconditioner(shape, first, path):
     X, y = made_up(*shape, dtype=np.float32, strength=3)
     X = sparse.csr_array(X * (X > 2)) if shape[1] > 1000 else X + X[:, :1]

@@ -12,6 +12,7 @@ import numpy as np
 
 from gdcore._native import SOFTMAX, SQUARED
 from gdcore.objective import CentredObjective, Point
+from gdcore.solvers.damping import Damping
 from gdcore.solvers.preconditioners import (
     RIDGE,
     Blocks,
@@ -27,6 +28,7 @@ MOST_CELLS = 1 << 26  # of the factors: half a gigabyte, or 8,192 parameters
 START_PASSES = 3  # what the first preconditioner may cost
 PATIENT_PASSES = 150  # no build is put off for longer, so that a hard fit gets it within max_iter
 FREE_SECONDS = 6e-4  # an exact Hessian that costs less is built at every step
+COSTLY_SECONDS = 0.05  # a whole Hessian that costs more is damped, and not built again for one bad step
 DIAGONAL_PASSES = 8  # between builds of the diagonal, each of which clears what L-BFGS has learnt
 FAST_FALL = 0.02  # of J since the last build: the curvature has changed
 EFFORT_GROWTH, MOST_EFFORT = 4, 1024
@@ -61,11 +63,17 @@ class Curvature:
         self.spent = self.age = 0.0  # nominal seconds: on this rung, and since the last build
         self.preconditioner: Preconditioner | None = None
         self._effort = 1
+        problem = objective.problem
+        damped = problem.loss == SOFTMAX and problem.l2 > 0 and self.costs.get(WHOLE, np.inf) > COSTLY_SECONDS
+        self._damping = Damping(float(damped))
         self._sample: Sample | None = None
         self._drawn_at: tuple[np.ndarray, float] | None = None
         self._built_at: tuple[np.ndarray, float] | None = None
 
-    def charge(self, seconds: float) -> None:
+    def charge(self, seconds: float, length: float) -> None:
+        """For a step of this length."""
+        if self.rung != DIAGONAL:
+            self._damping = self._damping.after(length)
         self.spent += seconds
         self.age += seconds
 
@@ -82,7 +90,7 @@ class Curvature:
 
     def doubt(self) -> None:
         """The whole Hessian has badly misjudged a step: it is to be built again, from more rows."""
-        if self.rung == WHOLE:
+        if self.rung == WHOLE and not self._damping.level:
             self._effort = min(self._effort * EFFORT_GROWTH, MOST_EFFORT)
             self._sample = self._drawn_at = self._built_at = None
 
@@ -123,6 +131,7 @@ class Curvature:
 
     def build(self, point: Point) -> None:
         """Build at `point`. If float32 cannot resolve the result, the objective goes over to float64."""
+        self._damping = self._damping.renewed()
         self._build(point, may_redraw=self._drawn_at is not None)
         assert self.preconditioner is not None
         if self.preconditioner.weakest < SINGLE_WEAKEST and not self.objective.hypothesis.double:
@@ -142,12 +151,13 @@ class Curvature:
                 self._sample = self._drawn_at = None
                 return self._build(point, may_redraw=False)
         build = Blocks if self.rung == BLOCKS else whole_hessian
-        self.preconditioner = build(sample, probabilities, sample.weights * sample.boosts, True)
+        penalty = self.objective.problem.l2 + self._damping.diagonal(self.objective)
+        self.preconditioner = build(sample, probabilities, sample.weights * sample.boosts, True, penalty)
 
     def memory(self) -> dict[str, Any]:
         """What `restore` needs to build the same preconditioner again."""
         memory: dict[str, Any] = {"rung": self.rung, "spent": self.spent, "age": self.age}
-        memory["effort"] = self._effort
+        memory["effort"], memory["damping"] = self._effort, list(self._damping)
         for name, place in (("drawn", self._drawn_at), ("built", self._built_at)):
             if place is not None:
                 memory[f"{name}_at"], memory[f"{name}_loss"] = place
@@ -155,7 +165,7 @@ class Curvature:
 
     def restore(self, memory: dict[str, Any]) -> None:
         self.rung, self.spent, self.age = memory["rung"], memory["spent"], memory["age"]
-        self._effort = memory["effort"]
+        self._effort, self._damping = memory["effort"], Damping(*memory["damping"])
         if "drawn_at" in memory:
             self._drawn_at = memory["drawn_at"], memory["drawn_loss"]
         if "built_at" in memory:

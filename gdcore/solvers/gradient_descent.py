@@ -92,7 +92,7 @@ class GradientDescent:
         if steps.earlier_calls is not None and "moments" in memory:
             moments = memory["moments"].merge(moments)
         objective = CentredObjective(problem, moments)
-        scale = automatic_scale(objective, moments, self.batch_size)
+        scale = automatic_scale(objective, self.batch_size)
         rate = safe_rate(objective, scale, self.batch_size, centred=True)[1]
         if steps.earlier_calls is not None:
             rate = min(rate, 1 / problem.most_curvature)  # a few rows may all lie near the centre

@@ -17,6 +17,8 @@ RIDGE = 1e-13  # on a unit diagonal: above rounding, so that dependent columns c
 NO_CURVATURE = 1e-30  # of a column's spread: stands in for a diagonal of 0
 FEWEST_ROWS_PER_COLUMN = 5
 
+Penalty = float | np.ndarray  # l2, or a figure for each column
+
 
 class Preconditioner:
     """H is built for columns measured from `origin`, their mean where the curvature is.
@@ -154,7 +156,9 @@ def build_seconds(objective: CentredObjective, grams: int, factors: int, size: i
 class Blocks(Sampled):
     """A block for each output, which ignores how classes compete. Unless the loss is softmax, that is exact."""
 
-    def __init__(self, sample: Sample, probabilities: np.ndarray | None, weights: np.ndarray, boost: bool) -> None:
+    def __init__(
+        self, sample: Sample, probabilities: np.ndarray | None, weights: np.ndarray, boost: bool, penalty: Penalty
+    ) -> None:
         problem = sample.objective.problem
         if probabilities is None:
             curvatures = np.full((len(weights), 1), problem.most_curvature)
@@ -165,7 +169,7 @@ class Blocks(Sampled):
         self.factors = []
         for curvature in curvatures.T:
             matrix = self._gram(weights * curvature, size)
-            matrix.flat[: -1 : len(matrix) + 1] += problem.l2
+            matrix.flat[: -1 : len(matrix) + 1] += penalty
             self.factors.append(self._factored(matrix))
 
     def _solve(self, gradient: np.ndarray) -> np.ndarray:
@@ -179,7 +183,9 @@ class Coupled(Sampled):
     still, which removes the direction in which all classes move alike.
     """
 
-    def __init__(self, sample: Sample, probabilities: np.ndarray, weights: np.ndarray, boost: bool) -> None:
+    def __init__(
+        self, sample: Sample, probabilities: np.ndarray, weights: np.ndarray, boost: bool, penalty: Penalty
+    ) -> None:
         curvatures = sample.curvatures(probabilities)
         super().__init__(sample, weights, curvatures, boost)
         problem = self.objective.problem
@@ -196,7 +202,7 @@ class Coupled(Sampled):
                 matrix[other, :, other] += gram
                 matrix[k, :, other] = matrix[other, :, k] = -gram
         slots = np.arange(problem.columns)
-        matrix[:, slots, :, slots] += problem.l2 * (np.eye(classes - 1) - 1 / classes)
+        matrix[:, slots, :, slots] += np.multiply.outer(penalty, np.eye(classes - 1) - 1 / classes)
         self.factors = [self._factored(matrix.reshape((classes - 1) * width, -1))]
 
     def _solve(self, gradient: np.ndarray) -> np.ndarray:
@@ -206,8 +212,8 @@ class Coupled(Sampled):
 
 
 def whole_hessian(
-    sample: Sample, probabilities: np.ndarray | None, weights: np.ndarray, boost: bool
+    sample: Sample, probabilities: np.ndarray | None, weights: np.ndarray, boost: bool, penalty: Penalty
 ) -> Blocks | Coupled:
     if probabilities is not None and sample.objective.problem.loss == SOFTMAX:
-        return Coupled(sample, probabilities, weights, boost)
-    return Blocks(sample, probabilities, weights, boost)
+        return Coupled(sample, probabilities, weights, boost, penalty)
+    return Blocks(sample, probabilities, weights, boost, penalty)

@@ -149,7 +149,7 @@ class QuasiNewton:
             elif curvature.rung == WHOLE and curvature.costs[WHOLE] > 2 * self.objective.problem.pass_seconds:
                 length = first_length(self.objective, point, direction)
         (length, _, slope, reached), passes = search(self.objective, point, direction, length)
-        curvature.charge(passes * self.objective.problem.pass_seconds + 4 * CALL_SECONDS)
+        curvature.charge(passes * self.objective.problem.pass_seconds + 4 * CALL_SECONDS, length)
         if reached is not None:
             step, change = (length * direction).ravel(), (reached.gradient - point.gradient).ravel()
             if ddot(step, change) > 1e-300:

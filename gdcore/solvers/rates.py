@@ -6,7 +6,6 @@ import numpy as np
 
 from gdcore.objective import CentredObjective
 from gdcore.solvers.sample import Sample
-from gdcore.sources.moments import Moments
 
 POWER_ITERATIONS = 30
 
@@ -57,14 +56,13 @@ def safe_rate(
     return 2 / curvature, 1 / (curvature + longest_row(sample, scale, centred) / batch_size)
 
 
-def automatic_scale(objective: CentredObjective, moments: Moments, batch_size: int | None) -> np.ndarray:
+def automatic_scale(objective: CentredObjective, batch_size: int | None) -> np.ndarray:
     """A factor for each parameter's step that makes every column look standardised.
 
     A rare column is as large, in a batch that holds it, as its one cell there; so it steps more gently.
     """
     problem, spread = objective.problem, objective.spread
     if batch_size is not None:
-        reach = np.maximum(moments.highest - objective.centre, objective.centre - moments.lowest)
-        spread = np.maximum(spread, reach**2 / batch_size)
+        spread = np.maximum(spread, objective.reach**2 / batch_size)
     sizes = np.append(spread + problem.l2 / problem.most_curvature, 1)
     return np.divide(1, sizes, out=np.zeros_like(sizes), where=objective.free)

@@ -24,6 +24,7 @@ MOST_ROWS, MOST_CELLS = 4096, 1 << 26
 FEW_ROWS = 300  # the rotation costs fewer passes than descent on the wide table would take
 UNEVEN_SPREADS = 100.0  # variances that differ this much make that descent slow
 REFLECTOR_BLOCK = 32
+BURST = 16  # iterations on few rows between rotations back, each of which costs more than an iteration
 
 
 class RowSpace:
@@ -88,7 +89,10 @@ class RowSpace:
         return self._inner.loss
 
     def advance(self, iterations: int, steps: int) -> np.ndarray:
-        records = self._inner.advance(iterations, steps)
+        records = self._inner.advance(1, 1)
+        burst = min(iterations, steps, BURST) if self._reflectors.shape[1] <= FEW_ROWS else 1
+        while self._inner.verdict is None and records.shape[1] < burst:
+            records = np.hstack([records, self._inner.advance(1, 1)])
         inner = self._inner.state
         narrow = inner.uncentred()
         weights = np.zeros((len(self._reflectors), len(narrow)), order="F")

@@ -33,13 +33,13 @@ def shrinkage(sample: Sample, probabilities: np.ndarray, changes: np.ndarray) ->
 
 def hessian_bound(sample: Sample, point: Point) -> float:
     """With s = H^-1 g, which leaves no r. Rows whose q is no distribution are left out, and H is built again."""
-    squared = sample.objective.problem.loss == SQUARED
-    probabilities = None if squared else sample.probabilities(point.parameters)
+    problem = sample.objective.problem
+    probabilities = None if problem.loss == SQUARED else sample.probabilities(point.parameters)
     weights = sample.weights
     for _ in range(TRIES):
-        hessian = whole_hessian(sample, probabilities, weights, boost=False)
+        hessian = whole_hessian(sample, probabilities, weights, boost=False, penalty=problem.l2)
         step = hessian.solve(point.gradient)
-        if hessian.unresolved() > UNRESOLVED * np.sqrt(sample.objective.problem.null_model[1]):
+        if hessian.unresolved() > UNRESOLVED * np.sqrt(problem.null_model[1]):
             break
         if probabilities is None:
             return float(np.vdot(point.gradient, step)) / 2
