@@ -47,10 +47,12 @@ def draw(results: list[Result], path: str) -> None:
     from matplotlib.figure import Figure
 
     results = sorted(results, key=lambda result: result.ratio)
-    figure = Figure(figsize=(8, 0.3 * len(results) + 0.8), layout="constrained")
+    figure = Figure(figsize=(8, 0.24 * len(results) + 0.6), layout="constrained")
     ax = figure.subplots()
-    bars = ax.barh([r.headline for r in results], [r.ratio - 1 for r in results], left=1, color="#3274a1")
-    ax.bar_label(bars, [f" {r.ratio:.1f}x {r.best.split(' (')[0]}" for r in results], fontsize=8)
+    ax.barh([r.headline for r in results], [r.ratio - 1 for r in results], left=1, color="#3274a1")
+    for place, r in enumerate(results):
+        ax.text(1.03 * max(r.ratio, 1), place, f"{r.ratio:.2g}x {r.best.split(' (')[0]}", va="center", fontsize=8)
+    ax.margins(y=0.01)
     ax.axvline(1, color="black", linewidth=0.8)
     ax.set(xscale="log", xlabel="times as fast as the fastest peer, at equal accuracy")
     ax.set_xlim(min(0.9, 0.8 * results[0].ratio), 4 * results[-1].ratio)

@@ -146,7 +146,7 @@ def race_to_optimum(
         label = f"{name} (gap {last.gap:.0e})"
         peers[label], known[label] = last.call, last.seconds
     result = race(work, lambda: ours.fit(X, y), peers, known=known, **options)
-    if not peers:  # so the ratio is a lower bound
+    if not peers:  # if they were cut off, the ratio is a lower bound
         result.peers["none close enough within"] = patience
     result.notes += notes
     return result

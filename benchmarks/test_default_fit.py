@@ -58,6 +58,7 @@ def test_a9a(race: Any) -> None:
 def test_text(race: Any, cells: str) -> None:
     data = datasets.text_like(100_000, 100_000, tf_idf=cells == "tf-idf")
     options = {"target": 2, "headline": f"fit, logistic, 100k x 100k {cells}", "max_iter": 1000, "rounds": 3}
+    options |= {"patience": 20, "tolerances": (1e-3, 1e-4, 1e-5, 1e-7, 1e-8)}
     names = ["newton-cg", "lbfgs", "liblinear"]
     race_to_optimum(race, f"logistic, 100,000 x 100,000 sparse {cells}", data, names, **options)
 
@@ -74,7 +75,7 @@ def test_sweep(race: Any, shape: tuple[int, int, int], dtype: str, order: str) -
     X, y = datasets.sweep_table(shape, dtype, order)
     names = ["lbfgs", "newton-cg", "intelex"] + ["newton-cholesky"] * (columns * classes <= 400)
     work = f"fit, {rows:,} x {columns:,} x {classes:,}, {dtype} {order}"
-    options = {"target": 1, "rounds": 1 if X.size * classes > 1e7 else 3, "tolerances": (1e-4, 1e-5, 1e-7)}
+    options = {"target": 1, "rounds": 1 if X.size * classes > 1e7 else 3, "tolerances": (1e-4, 1e-5, 1e-7, 1e-9)}
     if X.size * classes >= 10**9:  # intelex cannot be cut off, and would take minutes
         names.remove("intelex")
     race_to_optimum(race, work, (X, y), names, most_ratio=2, max_iter=1000, **options)
