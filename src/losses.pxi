@@ -53,7 +53,8 @@ cdef vec sigmoid_residuals(Batch batch) noexcept nogil:
 
     Rows of weight 1 share one logarithm, that of the product of their 1 + exp(-|z|).
     """
-    cdef Py_ssize_t v, plain = min(batch.plain_vectors, 64)  # with more, the product could overflow
+    cdef Py_ssize_t v, most_factors = 120 if sizeof(real) == sizeof(float) else 1000  # with more, it could overflow
+    cdef Py_ssize_t plain = min(batch.plain_vectors, most_factors)
     cdef vec z, e, slope, weight, zero = vset(0), one = vset(1), loss = vset(0), excess = vset(0)
     cdef real* scores = batch.scores.data
     cdef real* exponentials = scores + batch.scores.stride

@@ -3,6 +3,8 @@
 cdef enum:
     TILE_BYTES = 1 << 14  # with few outputs, this tile and the next stay in L1
     LARGE_TILE_BYTES = 1 << 18  # with more, a tile is reused from L2
+    LONG_TILE_BYTES = 1 << 25
+    STREAMS = 8  # columns that are read side by side: as many as a processor prefetches by itself
     FEW_OUTPUTS = 2
     MANY_OUTPUTS = 16  # from here, transposing a tile costs less than sums across lanes
     SPARSE_TILE_ROWS = 64
@@ -16,6 +18,7 @@ cdef struct Plan:
     Py_ssize_t columns, outputs, tile_rows
     Py_ssize_t skip  # rows from the end of a thread's chunk of one batch to its chunk of the next
     bint by_column  # the layout of a tile
+    bint streamed  # long tiles, read a few columns at a time
     Panel weights  # [output, column]; the gradient has the same layout
     Py_ssize_t weight_count  # with padding
     double* intercepts
@@ -37,8 +40,15 @@ cdef void choose_layout(Plan* plan, bint shuffled) noexcept nogil:
     cdef Py_ssize_t row_bytes = max(plan.columns, 1) * sizeof(real), outputs = plan.outputs
     cdef bint narrow = 2 * plan.columns <= LANES if outputs <= FEW_OUTPUTS else plan.columns < 2 * LANES
     plan.by_column = narrow or plan.rows.table.packed or (stored_by_column(cells) and not shuffled)
+    plan.streamed = (
+        stored_by_column(cells) and not (shuffled or plan.rows.table.packed or plan.rows.table.sparse)
+        and not plan.rows.shifted and item_size(cells) == sizeof(real)  # so that no tile need be copied
+        and plan.columns > STREAMS and outputs < MANY_OUTPUTS
+    )
     if plan.rows.table.sparse:
         plan.tile_rows = SPARSE_TILE_ROWS
+    elif plan.streamed:
+        plan.tile_rows = max(min(LONG_TILE_BYTES // row_bytes, cells.rows // 8, MOST_TILE_ROWS) // 128 * 128, 256)
     elif outputs >= MANY_OUTPUTS:
         plan.tile_rows = 256 if 256 * outputs * sizeof(real) <= LARGE_TILE_BYTES else 128
     elif plan.by_column and outputs == 1 and plan.columns <= 8:
@@ -112,11 +122,23 @@ cdef inline Panel tile_at(const Plan* plan, char* scratch, Py_ssize_t offset) no
     return Panel(<real*>(scratch + offset), plan.weights.stride, 1)
 
 
+cdef outlined stream_scores(
+    Panel weights, Py_ssize_t outputs, Panel cells, Py_ssize_t columns, Py_ssize_t rows, Panel scores, Lookahead* ahead
+) noexcept nogil:
+    while columns > 0:
+        combine_rows(weights, outputs, cells, min(columns, STREAMS), rows, scores, ahead)
+        weights.data += STREAMS
+        cells.data += STREAMS * cells.stride
+        columns -= STREAMS
+
+
 cdef inline void add_scores(
     const Plan* plan, const Tile* tile, Panel weights, Py_ssize_t outputs, Panel scores, Lookahead* ahead
 ) noexcept nogil:
     if plan.rows.table.sparse:
         sparse_scores(tile.sparse, tile.count, weights, outputs, scores)
+    elif plan.streamed:
+        stream_scores(weights, outputs, tile.cells, plan.columns, tile.count, scores, ahead)
     elif plan.by_column:
         combine_rows(weights, outputs, tile.cells, plan.columns, tile.count, scores, ahead)
     elif outputs >= MANY_OUTPUTS:
@@ -139,7 +161,7 @@ cdef inline void score_tile(
     tile.start, tile.count = start, min(plan.tile_rows, stop - start)
     tile.vectors, tile.scores = ceil_div(tile.count, LANES), lines_at(plan, scratch, plan.scores)
     tile.cells, tile.sparse = room, SparseTile(NULL, NULL, NULL)
-    look_at(ahead, &plan.rows, next_start(plan, start + tile.count, stop), plan.tile_rows)
+    look_at(ahead, &plan.rows, next_start(plan, start + tile.count, stop), 0 if plan.streamed else plan.tile_rows)
     if plan.rows.table.sparse:
         tile.sparse = load_sparse_tile(&plan.rows, start, tile.count, False, &plan.sparse, scratch)
     else:

@@ -60,6 +60,16 @@ def test_loss_gradient_and_scores_match_numpy_for_every_remainder(rng, dtype, ki
         assert_same([kernels.hypothesis(layout(X), coef, intercept)], [X @ coef.T + intercept], dtype)
 
 
+@pytest.mark.parametrize("shape", [(8192, 16), (9001, 21), (4500, 41)])
+@pytest.mark.parametrize(("kind", "outputs"), LOSSES)
+def test_long_tables_stored_by_column(rng, dtype, kind, outputs, shape):
+    X, y, coef, intercept = problem(rng, kind, outputs, *shape, dtype)
+    for size in (0, 1):  # at 0, the product that stands for many rows' logarithms is at its largest
+        got = kernels.loss_and_gradient(np.asfortranarray(X), y, size * coef, size * intercept, loss=kind)
+        assert_same(got, objective(kind, X, y, size * coef, size * intercept), dtype)
+    assert_same([kernels.hypothesis(np.asfortranarray(X), coef, intercept)], [X @ coef.T + intercept], dtype)
+
+
 @pytest.mark.parametrize("columns", [2, 5, 40])
 @pytest.mark.parametrize("view", [np.s_[::2, 1:], np.s_[::-1, ::-1], np.s_[:, ::2], np.s_[5:, :-1]])
 def test_strided_views_are_read_rightly(rng, dtype, view, columns):
