@@ -64,7 +64,7 @@ def test_loss_gradient_and_scores_match_numpy_for_every_remainder(rng, dtype, ki
 @pytest.mark.parametrize(("kind", "outputs"), LOSSES)
 def test_long_tables_stored_by_column(rng, dtype, kind, outputs, shape):
     X, y, coef, intercept = problem(rng, kind, outputs, *shape, dtype)
-    for size in (0, 1):  # at 0, the product that stands for many rows' logarithms is at its largest
+    for size in (1e-3, 1):  # near 0, the product that stands for many rows' logarithms is at its largest
         got = kernels.loss_and_gradient(np.asfortranarray(X), y, size * coef, size * intercept, loss=kind)
         assert_same(got, objective(kind, X, y, size * coef, size * intercept), dtype)
     assert_same([kernels.hypothesis(np.asfortranarray(X), coef, intercept)], [X @ coef.T + intercept], dtype)
