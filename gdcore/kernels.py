@@ -130,7 +130,7 @@ def l2_update(coef: ArrayLike, gradient: ArrayLike, learning_rate: float, l2: fl
     values = _floats(coef)
     if np.shape(gradient) != values.shape:
         raise ValueError(f"gradient has shape {np.shape(gradient)}, but coef has {values.shape}.")
-    parameters, slopes = (np.append(array, 0.0).astype(np.float64)[None] for array in (values, gradient))
+    parameters, slopes = (np.append(np.asarray(array, np.float64), 0.0)[None] for array in (values, gradient))
     stepper = _native.kernels(values.dtype == np.float64).Stepper(
         parameters, np.zeros_like(parameters), np.ones(parameters.size), l2, 0.0
     )
