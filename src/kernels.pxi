@@ -21,6 +21,7 @@ from libc.string cimport memset
 from numpy import uint8, zeros
 
 include "vector.pxi"
+include "hashing.pxi"
 include "chunks.pxi"
 include "rows.pxi"
 include "lookahead.pxi"

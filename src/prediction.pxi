@@ -80,11 +80,8 @@ cdef struct ImportanceJob:
 
 
 cdef inline float uniform_at(uint64_t position) noexcept nogil:
-    """A number in (0, 1] that depends on the position alone: two rounds of multiply and fold."""
-    cdef uint64_t bits = (position + 1) * <uint64_t>0x9E3779B97F4A7C15ULL
-    bits = (bits ^ (bits >> 32)) * <uint64_t>0xD6E8FEB86659FD93ULL
-    bits = (bits ^ (bits >> 32)) * <uint64_t>0xD6E8FEB86659FD93ULL
-    return (<float><int32_t>(bits >> 33) + <float>1) * <float>(1.0 / 2147483648.0)
+    """A number in (0, 1] that depends on the position alone."""
+    return (<float><int32_t>(bits_at(position + 1) >> 33) + <float>1) * <float>(1.0 / 2147483648.0)
 
 
 cdef void importance_chunk(

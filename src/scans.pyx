@@ -4,6 +4,8 @@ from cython cimport floating
 from libc.math cimport isfinite, isnan
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
+include "hashing.pxi"
+
 ctypedef fused word:
     uint8_t
     uint16_t
@@ -86,9 +88,7 @@ def shuffled_range(uint64_t seed, Py_ssize_t[::1] out not None):
     cdef uint64_t bits
     with nogil:
         for i in range(out.shape[0]):
-            bits = (seed + <uint64_t>i) * <uint64_t>0x9E3779B97F4A7C15ULL
-            bits = (bits ^ (bits >> 32)) * <uint64_t>0xD6E8FEB86659FD93ULL
-            bits = (bits ^ (bits >> 32)) * <uint64_t>0xD6E8FEB86659FD93ULL
+            bits = bits_at(seed + <uint64_t>i)
             other = min(<Py_ssize_t>(<int64_t>(bits >> 11) * (1.0 / 9007199254740992.0) * (i + 1)), i)
             out[i] = out[other]
             out[other] = i

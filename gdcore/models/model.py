@@ -209,7 +209,8 @@ class Model(Predictor):
         state, moments = run.state, solver.objective.moments
         if moments is not None:  # partial_fit must not judge the columns' scales by its few rows alone
             state = replace(state, memory=state.memory | {"moments": moments})
-        coef, intercept = training.weights(state.result())
+        parameters = state.result()
+        coef, intercept = training.weights(parameters)
         self.__dict__.update(
             {} if training.targets.labels is None else {"classes_": training.targets.labels},
             coef_=coef,
@@ -221,7 +222,7 @@ class Model(Predictor):
             history_=history,
             _state=state,
             _weight_seen=training.weight_seen,
-            _precise=training.needs_double(state.result(), solver.objective.sizes),
+            _precise=training.needs_double(parameters, solver.objective.sizes),
             _learnt_columns=training.encoder.columns,
         )
         if run.ending == "interrupt":
