@@ -6,12 +6,10 @@ from importlib import import_module
 from typing import Any
 
 from gdcore import _native, kernels
-from gdcore.diagnosis import Diagnosis, DivergenceError
-from gdcore.history import History
 from gdcore.models import LinearRegression, LogisticRegression, SoftmaxRegression
-from gdcore.pca import PCA
+from gdcore.readers import Stream, read_table, scan_table, train_test_split
+from gdcore.reports import Diagnosis, DivergenceError
 from gdcore.saving import load, save
-from gdcore.scalers import MinMaxScaler, StandardScaler
 from gdcore.schedules import (
     CosineDecay,
     ExponentialDecay,
@@ -20,8 +18,10 @@ from gdcore.schedules import (
     PolynomialDecay,
     ReduceOnPlateau,
 )
-from gdcore.tables import Stream, read_table, scan_table, train_test_split
+from gdcore.solvers.history import History
 from gdcore.threads import thread_count as _thread_count
+from gdcore.transformers.pca import PCA
+from gdcore.transformers.scalers import MinMaxScaler, StandardScaler
 
 __version__ = "0.1.0"
 

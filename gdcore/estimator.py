@@ -7,7 +7,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
-from gdcore.inputs.columns import Columns
+from gdcore.encoding.columns import Columns
 
 
 class TableEstimator(BaseEstimator):

@@ -22,7 +22,7 @@ from numpy.typing import ArrayLike
 
 from gdcore import _native
 from gdcore._native import GRADIENT, SCORES, SIGMOID, SOFTMAX, SQUARED
-from gdcore.inputs.arrays import FLOATS, as_matrix, as_weights
+from gdcore.encoding.arrays import FLOATS, as_matrix, as_weights
 from gdcore.sources.block import Block, Hypothesis
 from gdcore.threads import thread_count
 

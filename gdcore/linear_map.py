@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdcore.inputs.columns import Columns
-from gdcore.inputs.faults import checked_moments
-from gdcore.inputs.tables import Table
+from gdcore.encoding.columns import Columns
+from gdcore.encoding.faults import checked_moments
+from gdcore.encoding.frames import Table
 from gdcore.sources.block import Block, Hypothesis
 from gdcore.sources.source import MemorySource
 

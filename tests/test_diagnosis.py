@@ -115,7 +115,7 @@ def test_healthy_runs_raise_no_alarm(model, classes, options, dtype):
 
 @pytest.mark.parametrize("options", [{"max_iter": 300}, {"batch_size": 256, "max_iter": 10}])
 def test_a_healthy_run_is_not_examined(options, monkeypatch):
-    monkeypatch.setattr("gdcore.diagnosis.examination.Advice", None)
+    monkeypatch.setattr("gdcore.reports.examination.Advice", None)
     monkeypatch.setattr("gdcore.solvers.minimum.default_solver", None)
     model = LogisticRegression(learning_rate=0.1, tol=None, **options).fit(*made_up(30_000, 40))
     assert model.diagnosis_.status == "stopped" and model.diagnosis_.suggested_learning_rate == 0.1

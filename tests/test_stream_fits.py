@@ -14,7 +14,7 @@ from gdcore import LinearRegression, LogisticRegression, SoftmaxRegression
 
 @pytest.fixture(autouse=True)
 def small_parts(monkeypatch):
-    monkeypatch.setattr("gdcore.tables.cache.PART_BYTES", 40_000)
+    monkeypatch.setattr("gdcore.readers.cache.PART_BYTES", 40_000)
     monkeypatch.setattr("gdcore.sources.stream.WINDOW_CELLS", 8_000)
 
 

@@ -12,9 +12,9 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 
 from gdcore._native import CLASS_NUMBERS, LOG_PROBABILITIES, PROBABILITIES, SCORES, SIGMOID, SOFTMAX
-from gdcore.inputs.classes import Classes, class_numbers, listed
-from gdcore.inputs.parts import Part
-from gdcore.inputs.tables import Table, in_precision_of
+from gdcore.encoding.classes import Classes, class_numbers, listed
+from gdcore.encoding.frames import Table, in_precision_of
+from gdcore.encoding.parts import Part
 from gdcore.linear_map import LinearMap
 from gdcore.models.model import Model
 from gdcore.models.options import PARAMETERS

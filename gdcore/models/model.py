@@ -12,24 +12,24 @@ from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
 
 from gdcore._native import SOFTMAX, SQUARED
-from gdcore.diagnosis import DivergenceError
-from gdcore.diagnosis.verdicts import diagnose
-from gdcore.history import History
-from gdcore.inputs.encoder import Encoder
-from gdcore.inputs.holdout import hold_out
-from gdcore.inputs.parts import Part, open_parts, threads_for
-from gdcore.inputs.survey import learn_columns
+from gdcore.encoding.encoder import Encoder
+from gdcore.encoding.holdout import hold_out
+from gdcore.encoding.parts import Part, open_parts, threads_for
+from gdcore.encoding.survey import learn_columns
 from gdcore.models.prediction import Predictor
 from gdcore.models.start import fresh_parameters, overwrite, resumed
 from gdcore.models.training import Targets, Training, Validation
 from gdcore.progress import load_with_bar
+from gdcore.readers import Stream
+from gdcore.reports import DivergenceError
+from gdcore.reports.verdicts import diagnose
 from gdcore.schedules import ReduceOnPlateau
 from gdcore.solvers.driver import LIMITS, Run, Watch, drive
 from gdcore.solvers.gradient_descent import GradientDescent, Steps
+from gdcore.solvers.history import History
 from gdcore.solvers.minimum import default_solver
 from gdcore.solvers.solver import DEFAULT_TOL, Solver, State
 from gdcore.sources.source import Source
-from gdcore.tables import Stream
 from gdcore.threads import serial_blas
 
 

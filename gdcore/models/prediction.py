@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from gdcore.inputs.columns import Columns
-from gdcore.inputs.faults import MODEL_REMEDIES
-from gdcore.inputs.parts import is_dask, open_parts, threads_for
-from gdcore.inputs.tables import Table, as_table
+from gdcore.encoding.columns import Columns
+from gdcore.encoding.faults import MODEL_REMEDIES
+from gdcore.encoding.frames import Table, as_table
+from gdcore.encoding.parts import is_dask, open_parts, threads_for
 from gdcore.linear_map import LinearMap
 from gdcore.models.options import Options
+from gdcore.readers import Stream
 from gdcore.sources.block import Hypothesis
-from gdcore.tables import Stream
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -73,7 +73,7 @@ class Predictor(Options):
         if isinstance(X, Stream):
             return np.concatenate(open_parts(X, mixed=mixed).collect(lambda part: compute(part.X, part.start)))
         if is_dask(X):
-            from gdcore.inputs.partitions import float_type, map_lazily
+            from gdcore.encoding.partitions import float_type, map_lazily
 
             row = np.zeros((1, width), float_type(X))
             example = finish(linear_map._replace(columns=Columns(width)).apply(row, 0, link), row)

@@ -10,9 +10,9 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
 from gdcore._native import SCORES, SQUARED
-from gdcore.inputs.parts import Part
-from gdcore.inputs.tables import Table
-from gdcore.inputs.targets import read_numbers
+from gdcore.encoding.frames import Table
+from gdcore.encoding.parts import Part
+from gdcore.encoding.targets import read_numbers
 from gdcore.linear_map import LinearMap
 from gdcore.models.model import Model
 from gdcore.models.options import PARAMETERS

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdcore._native import SQUARED
-from gdcore.inputs.encoder import Encoder
-from gdcore.inputs.faults import MODEL_REMEDIES, checked_moments
-from gdcore.inputs.parts import Part
+from gdcore.encoding.encoder import Encoder
+from gdcore.encoding.faults import MODEL_REMEDIES, checked_moments
+from gdcore.encoding.parts import Part
 from gdcore.objective import Objective, Problem
 from gdcore.solvers.solver import State
 from gdcore.sources.block import Block, Hypothesis

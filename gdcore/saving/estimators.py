@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from gdcore.diagnosis import Diagnosis
 from gdcore.models import LinearRegression, LogisticRegression, SoftmaxRegression
-from gdcore.pca import PCA
+from gdcore.reports import Diagnosis
 from gdcore.saving.values import Arrays, decode, encode
-from gdcore.scalers import MinMaxScaler, StandardScaler
+from gdcore.transformers.pca import PCA
+from gdcore.transformers.scalers import MinMaxScaler, StandardScaler
 
 _MODEL = (
     "coef_",

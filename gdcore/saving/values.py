@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from gdcore import schedules
-from gdcore.diagnosis import Diagnosis
-from gdcore.history import History
-from gdcore.inputs.columns import Columns
+from gdcore.encoding.columns import Columns
+from gdcore.reports import Diagnosis
+from gdcore.solvers.history import History
 from gdcore.solvers.solver import State
 from gdcore.sources.moments import Moments
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdcore.history import History
 from gdcore.progress import progress_bar
+from gdcore.solvers.history import History
 from gdcore.solvers.solver import Solver, State
 
 LIMITS = ("max_iter", "max_steps")

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gdcore.shuffling import windows
+from gdcore.readers.prefetch import prefetched
+from gdcore.readers.shuffling import windows
+from gdcore.readers.spool import Spool
 from gdcore.sources.block import Block, stack
 from gdcore.sources.source import Epoch, Item, Result, Source, row_order
-from gdcore.spool import Spool
-from gdcore.tables.prefetch import prefetched
 
 WINDOW_CELLS = 1 << 22  # mini-batches are shuffled within this many cells, drawn from all over the files
 

@@ -1,0 +1,100 @@
+"""The user's X, y and weights as a source of parts, wherever they live."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gdcore.encoding.arrays import as_weights
+from gdcore.encoding.frames import Table, as_table
+from gdcore.encoding.targets import Labels, as_targets, read_labels
+from gdcore.readers import Stream
+from gdcore.sources.source import MemorySource, Source
+from gdcore.sources.stream import StreamSource
+from gdcore.threads import thread_count
+
+
+@dataclass(eq=False)
+class Part:
+    """Consecutive rows, with their columns and labels as the user gave them."""
+
+    X: Table
+    y: Any
+    weights: np.ndarray | None
+    start: int
+
+    @classmethod
+    def of(cls, X: Any, y: Any, weights: Any, start: int, mixed: bool) -> Part:
+        table = as_table(X, mixed)
+        rows = table.shape[0]
+        if y is not None and len(y := as_targets(y)) != rows:
+            raise ValueError(f"X has {rows:,} rows, but y has {len(y):,}: inconsistent numbers of samples.")
+        return cls(table, y, None if weights is None else as_weights(weights, rows, start), start)
+
+    def __len__(self) -> int:
+        return int(self.X.shape[0])
+
+    def __sizeof__(self) -> int:
+        """Dask moves a task's input to another worker if it seems small."""
+        return 4 * len(self) * int(self.X.shape[1])
+
+    @cached_property
+    def labels(self) -> Labels:
+        return read_labels(self.y, self.start)
+
+    def weight(self) -> float:
+        return float(len(self) if self.weights is None else self.weights.sum())
+
+
+def is_dask(X: Any) -> bool:
+    return "dask" in sys.modules and hasattr(X, "__dask_graph__")
+
+
+def threads_for(X: Any, n_threads: int | None) -> int:
+    """Dask already runs a task on each of a worker's threads."""
+    return 1 if n_threads is None and is_dask(X) else thread_count(n_threads)
+
+
+def open_parts(
+    X: Any,
+    y: Any = None,
+    weights: Any = None,
+    *,
+    mixed: bool = False,
+    needs_y: str | None = None,
+) -> Source[Part]:
+    """`needs_y` names the estimator, if it does; otherwise y is ignored. `mixed` lets arrays hold text."""
+    if isinstance(X, str | os.PathLike):
+        raise TypeError(f"X is a path. Open it first: read_table({os.fspath(X)!r}), or scan_table for a large file.")
+    if isinstance(X, Stream):
+        if needs_y and y is not None:
+            raise ValueError("A stream carries its own y. Choose it with scan_table(target=...), and pass no y.")
+        return _stream_parts(X, None if weights is None else as_weights(weights, X.n_rows), mixed, needs_y)
+    if not needs_y:
+        y = None
+    elif y is None:
+        raise ValueError(f"{needs_y} requires y to be passed, but the target y is None.")
+    if is_dask(X):
+        from gdcore.encoding.partitions import aligned_partitions
+
+        return aligned_partitions(X, y, weights).map(lambda piece: Part.of(*piece, mixed)).stored()
+    return MemorySource(Part.of(X, y, weights, 0, mixed))
+
+
+def _stream_parts(stream: Stream, weights: np.ndarray | None, mixed: bool, needs_y: str | None) -> Source[Part]:
+    def parts() -> Iterator[Part]:
+        start = 0
+        for X, y in stream.parts():
+            if needs_y and y is None:
+                raise ValueError(f"{needs_y} needs a target, but the stream was opened with target=None.")
+            stop = start + X.shape[0]
+            yield Part.of(X, y if needs_y else None, None if weights is None else weights[start:stop], start, mixed)
+            start = stop
+
+    return StreamSource(parts, stream.cache_dir)

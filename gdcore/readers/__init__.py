@@ -1,0 +1,22 @@
+"""Tables from files: read into memory, or streamed through a cache on disk.
+
+    read, options       `read_table` and `scan_table`, and their arguments
+    files               paths, and their bytes as blocks of UTF-8 lines
+    spelling, records   how cells are written; how a line falls into cells
+    layout              where the table is in a file: separator, header, first row
+    blocks, numerals    a block of lines to columns of cells; cells to numbers
+    delimited, parquet  one file, block by block
+    names, columns      what a column is called; what type it has
+    table               one table from many files
+    cache, stream       the parsed table on disk; views of it
+    prefetch            reading ahead in a thread
+    split               `train_test_split`
+
+Modules that import Polars are themselves imported on first use.
+"""
+
+from gdcore.readers.read import read_table, scan_table
+from gdcore.readers.split import train_test_split
+from gdcore.readers.stream import Stream
+
+__all__ = ["Stream", "read_table", "scan_table", "train_test_split"]

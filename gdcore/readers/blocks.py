@@ -1,0 +1,169 @@
+"""From a block of lines to columns of cells, with every row checked to have the table's width."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from gdcore.readers.files import count_byte
+from gdcore.readers.layout import Layout
+from gdcore.readers.records import COMMENT, SPACES, Record, records
+from gdcore.readers.spelling import PADDING, quoted
+
+Types = dict[int, pl.DataType]
+
+
+@dataclass(frozen=True)
+class Block:
+    """Rows of a file: a column for each position in a row, and the line on which each row starts."""
+
+    file: str
+    columns: list[pl.Series]
+    lines: np.ndarray
+    next_line: int
+
+    def place(self, row: int) -> str:
+        return f"{self.file}, line {self.lines[row]}"
+
+
+def decode(data: bytes, file: str, line: int) -> str:
+    """The text of a block that starts on the given line."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError as error:
+        start = data.rfind(b"\n", 0, error.start) + 1
+        text = data[start : data.find(b"\n", start)].decode(errors="replace")
+        line += data.count(b"\n", 0, start)
+        raise ValueError(
+            f"{file}, line {line}: {quoted(text)} is not in the encoding that the file is being read in. "
+            "Pass the file's encoding, as in encoding='cp949' or encoding='cp1252'."
+        ) from None
+
+
+def parse_block(data: bytes, line: int, layout: Layout, types: Types, file: str) -> Block:
+    """Parse a block that starts on the given line.
+
+    The columns in `types` have those types if all their cells allow it. All others are text.
+    """
+    frame = None if layout.separator == SPACES else _read(data, layout.separator, layout.width, types)
+    # Looking for a quote takes a pass over the block, which a table of numbers is spared.
+    text = [] if frame is None else [cells for cells in frame if cells.dtype == pl.String]
+    in_quotes = text if text and b'"' in data else []
+    if frame is not None and _is_faithful(frame, in_quotes, data, layout):
+        n_lines = count_byte(data, "\n") if in_quotes else frame.height
+        lines = np.arange(line, line + frame.height)
+        if n_lines != frame.height:
+            breaks = sum(_count_in(cells, "\n") for cells in in_quotes)
+            lines += np.cumsum(breaks) - breaks
+    else:
+        n_lines = count_byte(data, "\n")
+        frame, lines = _read_untidy(decode(data, file, line), line, layout, types, file)
+    filled = _filled_rows(frame)
+    if filled is not None:
+        frame, lines = frame.filter(filled), lines[filled]
+    block = Block(file, frame.get_columns(), lines, line + n_lines)
+    _check_unnamed_are_empty(block, layout)
+    return block
+
+
+def _read(data: bytes, separator: str, width: int, types: Types) -> pl.DataFrame | None:
+    # Polars takes some text that starts with "x" for a zlib stream.
+    guard = data.startswith(b"x")
+    for attempt in [types, {}] if types else [{}]:
+        try:
+            return pl.read_csv(
+                b"\n" + data if guard else data,
+                skip_lines=int(guard),
+                has_header=False,
+                separator=separator,
+                schema={str(position): attempt.get(position, pl.String()) for position in range(width)},
+            )
+        except pl.exceptions.PolarsError:
+            continue
+    return None
+
+
+def _count_in(cells: pl.Series, character: str) -> np.ndarray:
+    return cells.str.count_matches(character, literal=True).fill_null(0).to_numpy().astype(np.int64)
+
+
+def _is_faithful(frame: pl.DataFrame, text: list[pl.Series], data: bytes, layout: Layout) -> bool:
+    """Whether Polars read what is there. `text` has the columns of text, if any cell is quoted.
+
+    It pads a short row, keeps a quote that follows a space, and loses one that follows a backslash.
+    """
+    if any(cells.str.contains(r'^[ \t]+"').any() for cells in text):
+        return False
+    if text and b'\\"' in data:
+        return False
+    if layout.width == 1:
+        return b"#" not in data
+    if not frame.to_series(-1).has_nulls():
+        return True
+    in_cells = sum(_count_in(cells, layout.separator).sum() for cells in text)
+    return bool(count_byte(data, layout.separator) - in_cells == frame.height * (layout.width - 1))
+
+
+def _read_untidy(text: str, line: int, layout: Layout, types: Types, file: str) -> tuple[pl.DataFrame, np.ndarray]:
+    """Write the rows again as Polars expects them, without comments, and refuse those that do not fit."""
+    separator = "\t" if layout.separator == SPACES else layout.separator
+    width, extent = layout.width, max(layout.names) + 1
+    rows, lines = [], []
+    for record in records(text, layout.separator, line):
+        cells = record.cells
+        if record.text.startswith("#") and _is_comment(record, layout):
+            continue
+        if record.open_quote:
+            raise ValueError(
+                f"{file}, line {record.line}: a quote in {quoted(record.text)} is never closed. Correct the line."
+            )
+        if len(cells) != width:
+            if len(cells) < extent or record.extent > width:
+                if record.text.strip() in ("```", "\x1a"):  # a code fence, or DOS's end of file
+                    continue
+                raise ValueError(
+                    f"{file}, line {record.line}: {quoted(record.text)} has {len(cells)} fields, but the "
+                    f"table has {extent}. Correct or delete the line, or pass the right separator if it is "
+                    f"not {layout.separator!r}."
+                )
+            cells = (cells + [""] * width)[:width]
+        if '"' in record.text:
+            cells = ['"' + cell.replace('"', '""') + '"' for cell in cells]
+        rows.append(separator.join(cells))
+        lines.append(record.line)
+    frame = _read("\n".join([*rows, ""]).encode(), separator, width, types)
+    if frame is None or frame.height != len(lines):
+        raise ValueError(f"{file} cannot be read as a table from line {line} on. Check its separator and encoding.")
+    return frame, np.array(lines, dtype=np.int64)
+
+
+def _is_comment(record: Record, layout: Layout) -> bool:
+    """A line that starts with # is a comment unless it could be a row."""
+    if layout.separator == SPACES or layout.width == 1:
+        return bool(COMMENT.match(record.text))
+    return len(record.cells) == 1 or (bool(COMMENT.match(record.text)) and len(record.cells) != layout.width)
+
+
+def _is_filled(cells: pl.Series) -> pl.Series:
+    return (cells.str.strip_chars(PADDING) != "").fill_null(False) if cells.dtype == pl.String else cells.is_not_null()
+
+
+def _filled_rows(frame: pl.DataFrame) -> np.ndarray | None:
+    """Which rows have anything in them, or None if all do."""
+    filled = np.zeros(frame.height, dtype=bool)
+    for cells in sorted(frame, key=lambda cells: (cells.dtype == pl.String, cells.null_count())):
+        filled |= _is_filled(cells).to_numpy()
+        if filled.all():
+            return None
+    return filled
+
+
+def _check_unnamed_are_empty(block: Block, layout: Layout) -> None:
+    for position, cells in enumerate(block.columns):
+        if position not in layout.names and len(rows := _is_filled(cells).arg_true()):
+            raise ValueError(
+                f"{block.place(rows[0])}: {quoted(cells[rows[0]])} is in field {position + 1}, which has no "
+                "name and is empty in the first rows. Correct the line, or name the column in a header."
+            )

@@ -1,0 +1,185 @@
+"""A parsed table on disk, in parts from which any rows can be read without reading the rest."""
+
+from __future__ import annotations
+
+import io
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from gdcore.readers.columns import Column, DroppedColumn, Rows
+from gdcore.readers.files import check_unchanged
+from gdcore.readers.options import Options
+from gdcore.readers.spool import Spool
+from gdcore.readers.table import Progress, Table, complete_rows, frame, height, join
+
+Selection = slice | np.ndarray  # rows of a part
+Reader = Callable[[Selection], pl.Series]
+
+# The least in a part, and half the most. It dwarfs the cost of a call, and fits any memory.
+PART_BYTES = 12 << 20
+CELL_BYTES = 8
+
+
+class Cache:
+    """The rows of some files, parsed on first use."""
+
+    def __init__(self, paths: list[Path], options: Options, directory: str | os.PathLike[str] | None) -> None:
+        self.directory = directory
+        self.table = Table(paths, options)  # so that a wrong name fails at once
+        self.lengths: list[int] = []
+        self._parts: list[_Part] = []
+        self._spool: Spool | None = None
+        self._closed = False
+        self._lock = threading.RLock()
+
+    def load(self, progress: Progress | None) -> None:
+        """Parse the files, or check that they are still as they were parsed."""
+        with self._lock:
+            self._check_open()
+            if self._spool is not None:
+                for path, fingerprint in zip(self.table.paths, self.table.fingerprints, strict=True):
+                    check_unchanged(path, fingerprint)
+                return
+            table = Table(self.table.paths, self.table.options)
+            spool = Spool(self.directory)
+            try:
+                parts = [_Part(rows, table, spool) for rows in _regroup(table.blocks(progress))]
+                if table.options.drop_missing:  # only the final types show all that is missing
+                    for part in parts:
+                        X, y = _read(table, [(part, slice(None))], table.targets)
+                        if (complete := complete_rows([*X, *y])) is not None:
+                            part.visible, part.n_rows = spool.add(complete), len(complete)
+                    if not any(part.n_rows for part in parts):
+                        raise table.nothing_left()
+            except BaseException:
+                spool.close()
+                raise
+            self.table, self._parts, self.lengths = table, parts, [part.n_rows for part in parts]
+            self._spool = spool
+
+    def read(self, rows: dict[int, Selection], keep: Sequence[Column] | None) -> tuple[pl.DataFrame, Any]:
+        """The features of some rows of some parts, beside their targets or else the columns in `keep`."""
+        self._check_open()
+        return _read(self.table, [(self._parts[part], rows[part]) for part in rows], keep)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._parts = []
+            if self._spool is not None:
+                self._spool.close()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise ValueError("The stream is closed. Call scan_table again.")
+
+
+def _regroup(blocks: Iterator[Rows]) -> Iterator[Rows]:
+    """Join and cut blocks into parts, by their contents alone."""
+    waiting, size = [], 0
+    for rows in blocks:
+        waiting.append(rows)
+        size += CELL_BYTES * height(rows) * len(rows)
+        size += sum(int(values.str.len_bytes().sum()) for values in rows.values() if values.dtype == pl.String)
+        if size >= PART_BYTES:
+            joined = join(waiting)
+            n_rows = height(joined)
+            n_parts = min(size // PART_BYTES, n_rows)
+            for start, stop in pairwise(n_rows * k // n_parts for k in range(n_parts + 1)):
+                yield {column: values[start:stop] for column, values in joined.items()}
+            waiting, size = [], 0
+    if size:
+        yield join(waiting)
+
+
+class _Part:
+    """Some rows in a spool. The numeric features are one column-major matrix, with NaN for null.
+
+    A part is written before the table's types are final, so they are applied as it is read.
+    """
+
+    def __init__(self, rows: Rows, table: Table, spool: Spool) -> None:
+        self.n_rows = height(rows)
+        self.visible: Callable[[], np.ndarray] | None = None  # the rows that drop_missing leaves
+        self.with_nulls = {c for c in table.features if rows[c].has_nulls() or not c.is_numeric}
+        self._numeric = [column for column in table.features if column.is_numeric]
+        matrix = np.empty((self.n_rows, len(self._numeric)), table.options.dtype, order="F")
+        exact_up_to = 2 ** (np.finfo(matrix.dtype).nmant + 1)
+        others = dict(rows)
+        for column, slot in zip(self._numeric, matrix.T, strict=True):
+            values, floats = rows[column], column.finish(rows[column], table.float_type)
+            np.concatenate([chunk.to_numpy() for chunk in floats.get_chunks()], out=slot)
+            # Integers that a float would round are also kept whole, for `keep`.
+            if values.dtype.is_float() or not (np.abs(slot) >= exact_up_to).any():
+                del others[column]
+        self._matrix = spool.add(matrix)
+        self._readers = {
+            column: (_store_whole if isinstance(column, DroppedColumn) else _store)(values, spool)
+            for column, values in others.items()
+        }
+
+    def numbers(self, rows: Selection, numeric: list[Column]) -> np.ndarray:
+        """An array with a row for each of the table's numeric features."""
+        stored = self._matrix().T
+        stored = stored[:, rows] if isinstance(rows, slice) else stored.take(rows, axis=1)
+        if len(numeric) == len(self._numeric):
+            return stored
+        # The others had no value until a later part.
+        known = set(self._numeric)
+        numbers = np.full((len(numeric), stored.shape[1]), np.nan, stored.dtype)
+        numbers[[column in known for column in numeric]] = stored
+        return numbers
+
+    def values(self, rows: Selection, column: Column) -> pl.Series:
+        """One column, as it was parsed."""
+        if column in self._readers:
+            return self._readers[column](rows)
+        return pl.Series(self._matrix()[rows, self._numeric.index(column)], nan_to_null=True)
+
+
+def _read(
+    table: Table, pieces: list[tuple[_Part, Selection]], keep: Sequence[Column] | None
+) -> tuple[pl.DataFrame, Any]:
+    pieces = [(part, rows if part.visible is None else part.visible()[rows]) for part, rows in pieces]
+
+    def finished(column: Column, float_type: pl.DataType | None = None) -> pl.Series:
+        return pl.concat([column.finish(part.values(rows, column), float_type) for part, rows in pieces])
+
+    numeric = [column for column in table.features if column.is_numeric]
+    arrays = [part.numbers(rows, numeric) for part, rows in pieces]
+    numbers = dict(zip(numeric, arrays[0] if len(arrays) == 1 else np.hstack(arrays), strict=True))
+    with_nulls = set().union(*(part.with_nulls for part, _ in pieces))
+    X = {
+        c: pl.Series(numbers[c], nan_to_null=c in with_nulls) if c in numbers else finished(c, table.float_type)
+        for c in table.features
+    }
+    rest = {column: finished(column) for column in (table.targets if keep is None else keep)}
+    return frame(X), table.target(rest) if keep is None else frame(rest)
+
+
+def _store(values: pl.Series, spool: Spool) -> Reader:
+    """Store numbers as an array, and text as an array of codes into its distinct values."""
+    if values.dtype.is_integer() and values.has_nulls():
+        return _store_whole(values, spool)
+    if values.dtype.is_numeric():
+        array = spool.add(values.to_numpy())
+        return lambda rows: pl.Series(array()[rows], nan_to_null=True)
+    distinct = values.drop_nulls().unique()
+    codes = spool.add(values.cast(pl.Enum(distinct)).to_physical().cast(pl.UInt32).fill_null(len(distinct)).to_numpy())
+    levels = _store_whole(distinct.extend_constant(None, 1), spool)
+    return lambda rows: levels(codes()[rows])
+
+
+def _store_whole(values: pl.Series, spool: Spool) -> Reader:
+    """Store a column of any type in Arrow's format, which is read back as a whole."""
+    buffer = io.BytesIO()
+    values.to_frame("values").write_ipc(buffer)
+    data = spool.add(np.frombuffer(buffer.getbuffer(), np.uint8))
+    return lambda rows: pl.read_ipc(data().tobytes()).to_series()[rows]

@@ -1,0 +1,12 @@
+"""What happened in a run, and what to change.
+
+diagnosis     Diagnosis and DivergenceError, which users see
+verdicts      the status of any run, from how it ended
+examination   the status of a run of gradient descent that did not converge
+advice        its cause in the user's terms: rates, and columns by name
+overfitting   what the validation loss adds
+"""
+
+from gdcore.reports.diagnosis import Diagnosis, DivergenceError
+
+__all__ = ["Diagnosis", "DivergenceError"]

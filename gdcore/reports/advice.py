@@ -1,0 +1,118 @@
+"""The cause of a bad run of gradient descent, in the user's terms, and its remedy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gdcore.objective import CentredObjective
+from gdcore.reports.diagnosis import Diagnosis
+from gdcore.solvers.gradient_descent import GradientDescent
+from gdcore.solvers.rates import safe_rate
+
+ODD_SIZE = 30  # times the others: such a column alone costs about a thousand steps
+HOPELESS_SIZES = 100  # the largest over the smallest: no single rate suits both within 10,000 steps
+FAR_TOO_SMALL = 5  # times under the suggested rate
+NOISE_MARGIN = 4  # under a safe rate for mini-batches, at which they hover close to the minimum
+DEFAULT_SOLVER = "leave solver, learning_rate, batch_size and momentum unset, for the default solver"
+
+
+def rounded(number: float) -> str:
+    """Two digits, as a person would write them."""
+    number = float(f"{number:.2g}")
+    return f"{number:,.0f}" if 10 <= number < 1e9 else f"{number:.2g}"
+
+
+class Advice:
+    """Measures the curvature, so it is for runs that look wrong. `label` names a column."""
+
+    def __init__(self, solver: GradientDescent, rate: float, label: Callable[[int], str]) -> None:
+        self._steps, self._rate, self._label, self._noisy = solver.steps, rate, label, solver.is_noisy
+        self._objective = objective = CentredObjective(solver.objective.problem)
+        scale = solver.objective.free.astype(np.float64)
+        stable, safe = safe_rate(objective, scale, solver.batch_size, centred=False)
+        momentum = solver.steps.momentum
+        self.stable = stable * (1 + momentum)
+        self.suggested = float(f"{safe * ((1 - momentum) / NOISE_MARGIN if self._noisy else 1):.2g}")
+
+    def too_large(self, status: str, opening: str) -> Diagnosis:
+        if self._steps.automatic:
+            return Diagnosis(status, f"{opening}. Use larger batches or less momentum, or {DEFAULT_SOLVER}.")
+        if self._rate > self.stable or not self._noisy:
+            cause = f"is above the largest stable rate, about {rounded(self.stable)}"
+        else:
+            cause = f"is too large for batches of {self._steps.batch_size:,}"
+        if self._noisy:
+            self.suggested = min(self.suggested, float(f"{self._rate / NOISE_MARGIN:.2g}"))
+        blame, hopeless = self._blame()
+        remedy = f"Try learning_rate={self.suggested:g}, or leave it unset."
+        if hopeless:
+            remedy = (
+                "No single rate suits these columns: scale the columns (StandardScaler, MinMaxScaler), or leave "
+                f"learning_rate unset. learning_rate={self.suggested:g} is stable, but slow."
+            )
+        message = f"{opening}: learning_rate={self._rate:.3g} {cause}{blame and ', because ' + blame}. {remedy}"
+        return Diagnosis(status, message, self.suggested, self.stable)
+
+    def too_slow(self, opening: str, decayed: bool) -> Diagnosis:
+        if self._steps.automatic:
+            return Diagnosis("stalled", f"{opening}. The columns are strongly correlated: {DEFAULT_SOLVER}.")
+        blame, hopeless = self._blame()
+        too_small = FAR_TOO_SMALL * self._rate < self.suggested
+        rate = f"the rate has decayed to {self._rate:.3g}" if decayed else f"learning_rate={self._rate:.3g}"
+        stable = f"the largest stable rate is about {rounded(self.stable)}"
+        if hopeless or (blame and not too_small):
+            advice = (
+                f"{rate}, and {stable}, because {blame}. No single rate suits these columns: scale the columns "
+                "(StandardScaler, MinMaxScaler), or leave learning_rate unset."
+            )
+        elif too_small:
+            advice = f"{rate}{', which' * decayed} is far too small: {stable}. Try learning_rate={self.suggested:g}"
+            advice += ", with a slower decay." if decayed else ", or leave it unset."
+        else:
+            advice = (
+                f"{rate} cannot be much larger, since {stable}, but the loss is nearly flat along some mix of "
+                "correlated columns. Scale the columns, add l2 or momentum, or leave learning_rate unset."
+            )
+        return Diagnosis("stalled", f"{opening}: {advice}", self.suggested if too_small else None, self.stable)
+
+    def _blame(self) -> tuple[str, bool]:
+        """The columns whose scale is at fault, if any, and whether that rules out every rate."""
+        objective = self._objective
+        used = np.flatnonzero(objective.sizes)
+        if not len(used):
+            return "", False
+        sizes = objective.sizes[used]
+        spreads = np.where(objective.free[used], np.sqrt(objective.spread[used]), np.inf)
+        if objective.problem.extent.sparse:  # a rare word is small, and does no harm
+            moments = objective.problem.moments
+            spreads = np.maximum(spreads, (moments.highest - moments.lowest)[used] / 2)
+        unit = [1.0] if objective.problem.fit_intercept else []  # the intercept's column
+        top = sizes.argmax()
+        range_of_sizes = max([sizes[top], *unit]) / min([spreads.min(), *unit])
+        hopeless = bool(range_of_sizes > HOPELESS_SIZES)
+        typical = np.sort(sizes)[(len(sizes) - 1) // 2]
+        if (large := sizes > ODD_SIZE * typical).any():
+            ratio = rounded(sizes[top] / np.median(sizes[~large]))
+            return (
+                f"{self._columns(used[large], -sizes[large])} {ratio} times the size of the others",
+                hopeless,
+            )
+        if sizes[top] > ODD_SIZE:
+            large = sizes > ODD_SIZE
+            return (
+                f"{self._columns(used[large], -sizes[large])} about {rounded(sizes[top])} in size",
+                hopeless,
+            )
+        if hopeless:
+            small = spreads * HOPELESS_SIZES < range_of_sizes * spreads.min()
+            subject = self._columns(used[small], spreads[small])
+            return f"{subject} nearly constant, varying by {rounded(spreads.min())}", hopeless
+        return "", False
+
+    def _columns(self, slots: np.ndarray, ranks: np.ndarray) -> str:
+        names = ", ".join(self._label(int(slot)) for slot in slots[np.argsort(ranks)][:3])
+        if len(slots) == 1:
+            return f"column {names} is"
+        return f"columns {names}{f' and {len(slots) - 3:,} more' if len(slots) > 3 else ''} are up to"

@@ -1,0 +1,171 @@
+"""Why a run of gradient descent did not converge.
+
+The history is read first. Only a run that looks wrong pays to have its curvature and its minimum measured,
+and on a large table the search for the minimum ends as soon as it has settled the question.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from gdcore._native import SQUARED
+from gdcore.reports.advice import Advice, rounded
+from gdcore.reports.diagnosis import Diagnosis
+from gdcore.solvers.driver import Run
+from gdcore.solvers.gradient_descent import RUNAWAY, GradientDescent
+
+HORIZON = 10_000  # iterations; a minimum that is further off than both of these is out of reach
+HORIZON_RUNS = 20
+MATERIAL = 0.05  # of what there is to gain: a gap that is worth an alarm
+NOISY_MATERIAL = 0.25  # the same for the height at which mini-batches hover
+BLOWN_UP = 10  # times the first loss
+EDGE = 0.98  # of the largest stable rate, which is measured to about that
+LONG_RUN = 100  # iterations, beside which an examination costs little
+SETTLING = 0.8  # what is left of the gradient after the last quarter of a run that is going well
+SETTLING_SPAN = 250  # iterations; on a large table, a shorter quarter need only keep the pace of this one
+
+Finding = Diagnosis | str | None  # an alarm, or "converged" or "separable", or nothing to add
+
+
+class Examination:
+    def __init__(self, solver: GradientDescent, run: Run, label: Callable[[int], str]) -> None:
+        self._solver, self._state, self._history, self._label = solver, run.state, run.history, label
+        self._problem = solver.objective.problem
+        self._losses = run.history.loss
+        self._rate = float(run.history.learning_rate[-1])
+        self._horizon = max(HORIZON, HORIZON_RUNS * run.state.iteration)
+        self._decayed = bool(self._rate < 0.1 * run.history.learning_rate.max())
+        self._affordable = len(self._losses) >= LONG_RUN or self._problem.is_small
+
+    def divergence(self) -> Diagnosis:
+        history, step = self._history, self._state.step
+        advice = Advice(self._solver, float(history.learning_rate[-2:].max()), self._label)  # checks X too
+        if step or np.isfinite(history.loss[0] + history.gradient_norm[0]):
+            return advice.too_large("diverged", f"Training diverged at step {step:,}")
+        return Diagnosis(
+            "diverged",
+            "Training diverged at step 0: the loss overflows at the starting weights. Scale the columns and "
+            "the target, pass float64, or leave learning_rate unset.",
+        )
+
+    def finding(self) -> Finding:
+        if not self._history.learning_rate.any():  # it was told to stand still
+            return None
+        if self._solver.is_noisy:
+            return self._of_mini_batches()
+        if self._state.step <= 2:  # too short to show a trend, so look at where it ended
+            self._losses = np.append(self._losses, self._final_loss)
+            if not self._losses[-1] <= RUNAWAY * max(self._losses[0], self._problem.zero_loss):
+                return self.divergence()
+        return self._of_full_batches()
+
+    def blow_up(self) -> Diagnosis | None:
+        """A loss far above where training began needs no trend, so this serves the shortest runs too."""
+        start = max(self._state.memory["first_loss"], self._problem.zero_loss)
+        if self._solver.steps.automatic or self._losses[-1] <= BLOWN_UP * start or self._rate <= self._advice.stable:
+            return None
+        opening = f"Training is overshooting, with a loss that has jumped from {start:.3g} to {self._losses[-1]:.3g}"
+        return self._advice.too_large("overshooting", opening)
+
+    def _of_full_batches(self) -> Finding:
+        solver, loss, norms = self._solver, float(self._losses[-1]), self._history.gradient_norm
+        allowance = solver.objective.allowance(loss, solver.minimum.tol)
+        rises = np.diff(self._recent) > 10 * allowance
+        jumpy = rises.sum() >= max(len(rises) / 10, 1)
+        span = len(norms) - len(norms) * 3 // 4
+        share = 1 if self._problem.is_small else min(span / SETTLING_SPAN, 1)
+        settling = norms[-1] < SETTLING**share * norms[len(norms) * 3 // 4 - 1]
+        separable = "separable" if self._problem.is_separated_at(loss) else None
+        if not jumpy and (settling or not self._is_flat or len(norms) < 2):
+            return separable or self.blow_up()
+        if self._problem.loss == SQUARED and rises[-1] and loss > self._losses[0] and self._is_unstable:
+            return self.divergence()
+        gap = (self._recent.mean() if jumpy else loss) - self._lowest
+        if gap <= allowance:
+            return "converged" if solver.minimum.is_reached(self._state, self._final_loss, allowance) else None
+        # A step that swings across the valley gains far less than its slope promises.
+        if (jumpy or self._pace < 0.01 * self._rate * norms[-1] ** 2) and self._is_unstable:
+            return self._overshooting()
+        # Beside a loss near 0, a small gap still means wrong weights; a finished decay is judged more kindly.
+        to_gain = self._to_gain if self._decayed else min(self._to_gain, loss)
+        if not (jumpy or separable) and gap > MATERIAL * to_gain and gap > self._pace * self._horizon:
+            return self._stalled(gap)
+        return "separable" if solver.minimum.verdict == "separable" and solver.steps.tol else separable
+
+    def _of_mini_batches(self) -> Finding:
+        """At a steady rate, the loss hovers about ``rate * |batch gradient|^2 / 4`` above its minimum."""
+        steps, problem, loss = self._solver.steps, self._problem, float(self._losses[-1])
+        if len(self._losses) < 3 or steps.automatic:
+            return self.blow_up()
+        noise = self._rate * self._history.gradient_norm[-1] ** 2 / (4 * (1 - steps.momentum))
+        null_loss = problem.null_model[1]
+        loud = noise > NOISY_MATERIAL * max(null_loss - loss, loss) / 2
+        if not (loud or (self._is_flat and (self._affordable or loss > 0.98 * null_loss))):
+            return None
+        if problem.loss == SQUARED and self._rate > self._advice.stable and (np.diff(self._losses) > 0).all():
+            return self.divergence()
+        gap = self._recent[1:].mean() - self._lowest
+        if gap < 4 * noise:
+            return self._overshooting() if gap > NOISY_MATERIAL * self._to_gain else None
+        if gap > MATERIAL * self._to_gain and gap > self._pace * self._horizon:
+            return self._stalled(gap)
+        return None
+
+    def _overshooting(self) -> Diagnosis:
+        low, high = f"{self._recent.min():.3g}", f"{self._recent.max():.3g}"
+        span = f"at {low}" if low == high else f"between {low} and {high}"
+        return self._advice.too_large("overshooting", f"Training is overshooting, with a loss that bounces {span}")
+
+    def _stalled(self, gap: float) -> Diagnosis:
+        opening = f"Training stalled at a loss of {self._losses[-1]:.6g}, where {self._lowest:.3g}"
+        opening += " is the minimum" if self._solver.minimum.verdict == "converged" else " or less is possible"
+        if self._pace > 0:
+            opening += f", over {rounded(gap / self._pace)} iterations away at this pace"
+        return self._advice.too_slow(opening, self._decayed)
+
+    @cached_property
+    def _recent(self) -> np.ndarray:
+        return self._losses[-max(len(self._losses) // 4, 2) - 1 :]
+
+    @cached_property
+    def _pace(self) -> float:
+        """The recent fall of the loss in an iteration."""
+        recent = self._recent
+        return float(recent[0] - recent[-1]) / (len(recent) - 1) if len(recent) > 1 else np.inf
+
+    @property
+    def _is_flat(self) -> bool:
+        """J is never below 0, so a loss that is not flat has its minimum within reach.
+
+        Where an examination would cost more than the run, the loss must be all but still.
+        """
+        return bool(self._pace * self._horizon < self._losses[-1] * (1 if self._affordable else MATERIAL))
+
+    @property
+    def _is_unstable(self) -> bool:
+        return not self._solver.steps.automatic and self._rate > EDGE * self._advice.stable
+
+    @cached_property
+    def _final_loss(self) -> float:
+        return self._solver.objective.evaluate(self._state.parameters).loss
+
+    @cached_property
+    def _advice(self) -> Advice:
+        return Advice(self._solver, self._rate, self._label)
+
+    @cached_property
+    def _lowest(self) -> float:
+        """Any J will do that is far enough down to prove a stall. Noise is judged against the minimum itself."""
+        if self._problem.is_small or self._solver.is_noisy:
+            return self._solver.minimum.search(self._state)
+        loss = float(self._losses[-1])
+        gap = max(self._pace * self._horizon, MATERIAL * max(loss, self._problem.null_model[1] * self._decayed))
+        return self._solver.minimum.search(self._state, below=loss - gap)
+
+    @property
+    def _to_gain(self) -> float:
+        """What the columns can explain or, where that is little, the loss itself."""
+        return max(self._problem.null_model[1] - self._lowest, self._lowest)

@@ -1,0 +1,206 @@
+"""Scalers that put columns on one scale, from a single pass over them."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import OneToOneFeatureMixin
+from sklearn.utils import Tags
+
+from gdcore import _native
+from gdcore.encoding.faults import PLAIN_REMEDIES, checked_moments
+from gdcore.encoding.frames import Table
+from gdcore.encoding.parts import threads_for
+from gdcore.sources.block import Block
+from gdcore.sources.moments import Moments
+from gdcore.sources.source import MemorySource
+from gdcore.transformers.transformer import Transformer
+
+Terms = tuple[Any, Any, Any, Any]  # of (x - before) / divisor * factor + after
+UNBOUNDED = (-np.inf, np.inf)
+
+
+class Scaler(OneToOneFeatureMixin, Transformer):
+    _moments: Moments
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Measure the columns of an array, a frame, a Stream or a Dask collection."""
+        return self._measure(X, sample_weight, resumes=False)
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Add these rows to those measured so far."""
+        return self._measure(X, sample_weight, resumes=self.__sklearn_is_fitted__())
+
+    def transform(self, X: Any) -> Any:
+        """A scaled copy; for a Stream or a Dask collection, a lazy one."""
+        return self._rescale(X, inverse=False)
+
+    def inverse_transform(self, X: Any) -> Any:
+        """Back to the columns' own units."""
+        return self._rescale(X, inverse=True)
+
+    @property
+    def n_samples_seen_(self) -> float:
+        """The number of rows measured, or their total weight."""
+        weight = self._fitted_moments.weight
+        return int(weight) if float(weight).is_integer() else weight
+
+    @property
+    def _fitted_moments(self) -> Moments:
+        self._check_fitted()
+        return self._moments
+
+    def _measure(self, X: Any, weights: Any, resumes: bool) -> Self:
+        self._check_options()
+        blocks, columns = self._blocks(X, weights, self._columns if resumes else None)
+        if (block := blocks.in_memory()) is not None and block.sparse:
+            self._check_sparse()
+        moments = checked_moments(blocks, columns, PLAIN_REMEDIES)
+        if resumes:
+            moments = self._moments.merge(moments)
+        if not moments.weight:
+            raise ValueError("The rows' weights must not all be zero.")
+        self.__dict__.update(_moments=moments, _learnt_columns=columns)
+        return self
+
+    def _rescale(self, X: Any, inverse: bool) -> Any:
+        columns, owner, threads = self._columns, type(self).__name__, threads_for(X, self.n_threads)
+        terms = np.array(np.broadcast_arrays(*self._terms(), np.empty(columns.count))[:4], dtype=np.float64)
+        terms, bounds = (terms[::-1].copy(), UNBOUNDED) if inverse else (terms, self._bounds())
+
+        def rescale(table: Table, start: int) -> Any:
+            block = Block(columns.encode(columns.match(table, owner), start), None, None, start)
+            if block.sparse:
+                self._check_sparse()
+                out = block.X.copy()
+                _native.scans.multiply_columns(out.data, out.indices, terms[2] / terms[1])
+                finite = _native.kernels(out.dtype == np.float64).all_finite(out.data)
+            else:
+                out = np.empty(block.X.shape, block.X.dtype, "F" if block.X.flags.f_contiguous else "C")
+                finite = _native.kernels(not block.single).rescale(block.X, terms, *bounds, threads, out)
+            if not finite:
+                checked_moments(MemorySource(block), columns, PLAIN_REMEDIES)
+            return out
+
+        return self._for_rows(X, rescale, columns.count)
+
+    def _terms(self) -> Terms:
+        raise NotImplementedError
+
+    def _bounds(self) -> tuple[float, float]:
+        return UNBOUNDED
+
+    def _check_options(self) -> None:
+        pass
+
+    def _takes_sparse(self) -> bool:
+        return False
+
+    def _check_sparse(self) -> None:
+        if not self._takes_sparse():
+            raise ValueError("Shifting a sparse matrix would make it dense. Use StandardScaler(with_mean=False).")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = self._takes_sparse()
+        return tags
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class StandardScaler(Scaler):
+    """``(x - mean_) / scale_``, where `scale_` is the column's standard deviation, or 1 if it is constant.
+
+    Parameters
+    ----------
+    with_mean, with_std : bool
+        Whether to subtract, and whether to divide. A sparse matrix needs ``with_mean=False``.
+    n_threads : int, optional
+
+    Examples
+    --------
+    >>> StandardScaler().fit_transform([[1.0, 5.0], [3.0, 5.0]])
+    array([[-1.,  0.],
+           [ 1.,  0.]])
+    """
+
+    with_mean: bool = True
+    with_std: bool = True
+    n_threads: int | None = None
+
+    @property
+    def mean_(self) -> np.ndarray:
+        return self._fitted_moments.mean
+
+    @property
+    def var_(self) -> np.ndarray | None:
+        return self._fitted_moments.variance if self.with_std else None
+
+    @property
+    def scale_(self) -> np.ndarray | None:
+        return None if self.var_ is None else np.where(self._moments.varies, np.sqrt(self.var_), 1.0)
+
+    def _terms(self) -> Terms:
+        return self.mean_ if self.with_mean else 0.0, self.scale_ if self.with_std else 1.0, 1.0, 0.0
+
+    def _takes_sparse(self) -> bool:
+        return not self.with_mean
+
+
+@dataclass(eq=False, repr=False)
+class MinMaxScaler(Scaler):
+    """``(x - data_min_) / data_range_``, stretched to `feature_range`. A constant column goes to its low end.
+
+    Parameters
+    ----------
+    feature_range : (low, high)
+    clip : bool
+        Keep later values inside `feature_range`.
+    n_threads : int, optional
+
+    Examples
+    --------
+    >>> MinMaxScaler().fit_transform([[10.0], [15.0], [30.0]]).ravel()
+    array([0.  , 0.25, 1.  ])
+    """
+
+    feature_range: tuple[float, float] = (0, 1)
+    _: KW_ONLY
+    clip: bool = False
+    n_threads: int | None = None
+
+    @property
+    def data_min_(self) -> np.ndarray:
+        return self._fitted_moments.lowest
+
+    @property
+    def data_max_(self) -> np.ndarray:
+        return self._fitted_moments.highest
+
+    @property
+    def data_range_(self) -> np.ndarray:
+        return self.data_max_ - self.data_min_
+
+    @property
+    def scale_(self) -> np.ndarray:
+        return (self.feature_range[1] - self.feature_range[0]) / _or_one(self.data_range_)
+
+    @property
+    def min_(self) -> np.ndarray:
+        return self.feature_range[0] - self.data_min_ * self.scale_
+
+    def _terms(self) -> Terms:
+        low, high = self.feature_range
+        return self.data_min_, _or_one(self.data_range_), high - low, low
+
+    def _bounds(self) -> tuple[float, float]:
+        return self.feature_range if self.clip else UNBOUNDED
+
+    def _check_options(self) -> None:
+        if np.shape(self.feature_range) != (2,) or not -np.inf < self.feature_range[0] < self.feature_range[1] < np.inf:
+            raise ValueError(f"feature_range must be a low and then a higher number, not {self.feature_range!r}.")
+
+
+def _or_one(sizes: np.ndarray) -> np.ndarray:
+    return np.where(sizes > 0, sizes, 1.0)

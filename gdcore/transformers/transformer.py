@@ -1,0 +1,66 @@
+"""What the scalers and PCA share: numeric rows from any source in, and an array or a lazy source out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any
+
+from sklearn.base import TransformerMixin
+from sklearn.utils import Tags
+
+from gdcore.encoding.columns import Columns
+from gdcore.encoding.encoder import Encoder
+from gdcore.encoding.faults import counting_from_here
+from gdcore.encoding.frames import Table, as_table
+from gdcore.encoding.parts import is_dask, open_parts, threads_for
+from gdcore.encoding.survey import plain_columns
+from gdcore.estimator import TableEstimator
+from gdcore.readers import Stream
+from gdcore.sources.block import Block
+from gdcore.sources.source import Source
+
+
+def _lazy_stays_lazy(method: Any) -> Any:
+    """scikit-learn has wrapped `method` for set_output, which would gather a lazy result into one frame."""
+
+    @wraps(method)
+    def choose(self: Any, X: Any, *arguments: Any, **options: Any) -> Any:
+        lazy = isinstance(X, Stream) or is_dask(X)
+        return (method.__wrapped__ if lazy else method)(self, X, *arguments, **options)
+
+    return choose
+
+
+class Transformer(TransformerMixin, TableEstimator):
+    n_threads: int | None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "transform" in vars(cls):
+            cls.transform = _lazy_stays_lazy(cls.transform)
+            cls.fit_transform = _lazy_stays_lazy(TransformerMixin.fit_transform)
+
+    def _blocks(self, X: Any, weights: Any, columns: Columns | None) -> tuple[Source[Block], Columns]:
+        parts = open_parts(X, None, weights)
+        columns = columns or plain_columns(parts)
+        return parts.map(Encoder(type(self).__name__, columns, threads_for(X, self.n_threads))), columns
+
+    def _for_rows(self, X: Any, function: Callable[[Table, int], Any], width: int) -> Any:
+        """``function(table, position of its first row)``, lazily for a Stream or a Dask collection."""
+
+        def compute(part: Any, start: int) -> Any:
+            return function(as_table(part), start)
+
+        if isinstance(X, Stream):
+            return X.map_features(partial(counting_from_here, compute))
+        if is_dask(X):
+            from gdcore.encoding.partitions import float_type, map_lazily
+
+            return map_lazily(compute, X, (width,), float_type(X))
+        return compute(X, 0)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
