@@ -16,7 +16,7 @@ Types = dict[int, pl.DataType]
 
 
 @dataclass(frozen=True)
-class Block:
+class CellBlock:
     """Rows of a file: a column for each position in a row, and the line on which each row starts."""
 
     file: str
@@ -42,7 +42,7 @@ def decode(data: bytes, file: str, line: int) -> str:
         ) from None
 
 
-def parse_block(data: bytes, line: int, layout: Layout, types: Types, file: str) -> Block:
+def parse_block(data: bytes, line: int, layout: Layout, types: Types, file: str) -> CellBlock:
     """Parse a block that starts on the given line.
 
     The columns in `types` have those types if all their cells allow it. All others are text.
@@ -63,7 +63,7 @@ def parse_block(data: bytes, line: int, layout: Layout, types: Types, file: str)
     filled = _filled_rows(frame)
     if filled is not None:
         frame, lines = frame.filter(filled), lines[filled]
-    block = Block(file, frame.get_columns(), lines, line + n_lines)
+    block = CellBlock(file, frame.get_columns(), lines, line + n_lines)
     _check_unnamed_are_empty(block, layout)
     return block
 
@@ -160,7 +160,7 @@ def _filled_rows(frame: pl.DataFrame) -> np.ndarray | None:
     return filled
 
 
-def _check_unnamed_are_empty(block: Block, layout: Layout) -> None:
+def _check_unnamed_are_empty(block: CellBlock, layout: Layout) -> None:
     for position, cells in enumerate(block.columns):
         if position not in layout.names and len(rows := _is_filled(cells).arg_true()):
             raise ValueError(

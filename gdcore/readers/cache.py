@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from gdcore.readers.columns import Column, DroppedColumn, Rows
+from gdcore.readers.columns import Column, DroppedColumn, TypedRows
 from gdcore.readers.files import check_unchanged
-from gdcore.readers.options import Options
+from gdcore.readers.options import ReadOptions
 from gdcore.readers.spool import Spool
-from gdcore.readers.table import Progress, Table, complete_rows, frame, height, join
+from gdcore.readers.table import FileTable, OnProgress, complete_rows, frame, height, join
 
 Selection = slice | np.ndarray  # rows of a part
 Reader = Callable[[Selection], pl.Series]
@@ -30,16 +30,16 @@ CELL_BYTES = 8
 class Cache:
     """The rows of some files, parsed on first use."""
 
-    def __init__(self, paths: list[Path], options: Options, directory: str | os.PathLike[str] | None) -> None:
+    def __init__(self, paths: list[Path], options: ReadOptions, directory: str | os.PathLike[str] | None) -> None:
         self.directory = directory
-        self.table = Table(paths, options)  # so that a wrong name fails at once
+        self.table = FileTable(paths, options)  # so that a wrong name fails at once
         self.lengths: list[int] = []
-        self._parts: list[_Part] = []
+        self._parts: list[_CachedPart] = []
         self._spool: Spool | None = None
         self._closed = False
         self._lock = threading.RLock()
 
-    def load(self, progress: Progress | None) -> None:
+    def load(self, progress: OnProgress | None) -> None:
         """Parse the files, or check that they are still as they were parsed."""
         with self._lock:
             self._check_open()
@@ -47,10 +47,10 @@ class Cache:
                 for path, fingerprint in zip(self.table.paths, self.table.fingerprints, strict=True):
                     check_unchanged(path, fingerprint)
                 return
-            table = Table(self.table.paths, self.table.options)
+            table = FileTable(self.table.paths, self.table.options)
             spool = Spool(self.directory)
             try:
-                parts = [_Part(rows, table, spool) for rows in _regroup(table.blocks(progress))]
+                parts = [_CachedPart(rows, table, spool) for rows in _regroup(table.blocks(progress))]
                 if table.options.drop_missing:  # only the final types show all that is missing
                     for part in parts:
                         X, y = _read(table, [(part, slice(None))], table.targets)
@@ -81,7 +81,7 @@ class Cache:
             raise ValueError("The stream is closed. Call scan_table again.")
 
 
-def _regroup(blocks: Iterator[Rows]) -> Iterator[Rows]:
+def _regroup(blocks: Iterator[TypedRows]) -> Iterator[TypedRows]:
     """Join and cut blocks into parts, by their contents alone."""
     waiting, size = [], 0
     for rows in blocks:
@@ -99,13 +99,13 @@ def _regroup(blocks: Iterator[Rows]) -> Iterator[Rows]:
         yield join(waiting)
 
 
-class _Part:
+class _CachedPart:
     """Some rows in a spool. The numeric features are one column-major matrix, with NaN for null.
 
     A part is written before the table's types are final, so they are applied as it is read.
     """
 
-    def __init__(self, rows: Rows, table: Table, spool: Spool) -> None:
+    def __init__(self, rows: TypedRows, table: FileTable, spool: Spool) -> None:
         self.n_rows = height(rows)
         self.visible: Callable[[], np.ndarray] | None = None  # the rows that drop_missing leaves
         self.with_nulls = {c for c in table.features if rows[c].has_nulls() or not c.is_numeric}
@@ -145,7 +145,7 @@ class _Part:
 
 
 def _read(
-    table: Table, pieces: list[tuple[_Part, Selection]], keep: Sequence[Column] | None
+    table: FileTable, pieces: list[tuple[_CachedPart, Selection]], keep: Sequence[Column] | None
 ) -> tuple[pl.DataFrame, Any]:
     pieces = [(part, rows if part.visible is None else part.visible()[rows]) for part, rows in pieces]
 

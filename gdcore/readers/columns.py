@@ -202,7 +202,7 @@ class DroppedColumn(Column):
 
 
 # Some rows of a table. Names go on last, as Polars reads "*" or "^a$" as a pattern.
-Rows = dict[Column, pl.Series]
+TypedRows = dict[Column, pl.Series]
 
 
 def _cast(values: pl.Series, dtype: pl.DataType) -> pl.Series:

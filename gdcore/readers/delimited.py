@@ -8,12 +8,12 @@ from pathlib import Path
 
 import polars as pl
 
-from gdcore.readers.blocks import Block, Types, decode, parse_block
-from gdcore.readers.columns import Column, Rows, totals_row
+from gdcore.readers.blocks import CellBlock, Types, decode, parse_block
+from gdcore.readers.columns import Column, TypedRows, totals_row
 from gdcore.readers.files import text_blocks
 from gdcore.readers.layout import find_layout
 from gdcore.readers.numerals import find_decimal, matches, plain_numbers
-from gdcore.readers.options import Options
+from gdcore.readers.options import ReadOptions
 from gdcore.readers.prefetch import prefetched
 from gdcore.readers.spelling import PADDING, TOTAL
 
@@ -21,14 +21,14 @@ from gdcore.readers.spelling import PADDING, TOTAL
 class DelimitedFile:
     """`header` has the names of its columns, with "" for one that has none."""
 
-    def __init__(self, path: Path, options: Options) -> None:
+    def __init__(self, path: Path, options: ReadOptions) -> None:
         self._path, self._options, self._decimal = path, options, options.decimal
         with closing(text_blocks(path, options)) as texts:
             self._layout = find_layout(decode(next(texts)[0], str(path), 1), options, str(path))
         self.header = list(self._layout.names.values())
         self._types: Types = {}  # of the columns that Polars can parse without help, for speed alone
 
-    def blocks(self, columns: list[Column]) -> Generator[tuple[Rows, int], None, None]:
+    def blocks(self, columns: list[Column]) -> Generator[tuple[TypedRows, int], None, None]:
         """Yield the rows, typed by a column for each name, and how many bytes they have used."""
         at = dict(zip(self._layout.names, columns, strict=True))
         last = None
@@ -40,10 +40,10 @@ class DelimitedFile:
         if last:
             _check_no_total(last, at)
 
-    def _parsed(self) -> Generator[tuple[Block, int], None, None]:
+    def _parsed(self) -> Generator[tuple[CellBlock, int], None, None]:
         line = self._layout.first_line
 
-        def parse(texts: Iterator[tuple[bytes, int]]) -> Iterator[tuple[Block, int]]:
+        def parse(texts: Iterator[tuple[bytes, int]]) -> Iterator[tuple[CellBlock, int]]:
             nonlocal line
             for data, used in texts:
                 block = parse_block(data, line, self._layout, dict(self._types), str(self._path))
@@ -58,7 +58,7 @@ class DelimitedFile:
                 yield from parse(iter([(head.split(b"\n", line - 1)[-1], used)]))
                 yield from prefetched(parse(ahead))
 
-    def _typed(self, block: Block, at: dict[int, Column]) -> Rows:
+    def _typed(self, block: CellBlock, at: dict[int, Column]) -> TypedRows:
         if self._decimal is None:
             unparsed = [p for p in at if at[p].kind != "text" and block.columns[p].dtype == pl.String]
             self._decimal = find_decimal(block, unparsed, self._layout.separator)
@@ -78,7 +78,7 @@ class DelimitedFile:
         return rows
 
 
-def _check_no_total(block: Block, at: dict[int, Column]) -> None:
+def _check_no_total(block: CellBlock, at: dict[int, Column]) -> None:
     """Refuse a row of totals at the end of a file, which would pass for one huge observation."""
     for position, column in at.items():
         cells = block.columns[position]

@@ -18,9 +18,9 @@ from typing import IO, AnyStr
 import numpy as np
 from charset_normalizer import from_bytes
 
-from gdcore.readers.options import Options, as_tuple
+from gdcore.readers.options import ReadOptions, as_tuple
 
-Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 BLOCK_BYTES = 1 << 24  # Polars reads blocks of this size as fast as a whole file
 HEAD_BYTES = 1 << 16  # the first block is read as text to learn the types, so it is small
@@ -45,7 +45,7 @@ OTHER_FORMATS: dict[bytes | tuple[bytes, ...], str] = {
 }
 
 
-def find_files(source: Source) -> list[Path]:
+def find_files(source: Paths) -> list[Path]:
     """List the files that a path, a glob or a list of them names. A glob's come sorted by name."""
     paths = []
     for item in as_tuple(source):
@@ -89,7 +89,7 @@ def count_byte(data: bytes, character: str) -> int:
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
 
 
-def text_blocks(path: Path, options: Options) -> Generator[tuple[bytes, int], None, None]:
+def text_blocks(path: Path, options: ReadOptions) -> Generator[tuple[bytes, int], None, None]:
     """Yield blocks of whole rows, with LF line ends, and how many bytes of the file they have used.
 
     Bytes that the encoding does not allow come out as invalid UTF-8, for the parser to report

@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
-from gdcore.readers.options import Options
+from gdcore.readers.options import ReadOptions
 from gdcore.readers.records import COMMENT, SPACES, Record, records
 from gdcore.readers.spelling import AMOUNT, ANY_NUMBER, MISSING_NUMBER, PADDING, quoted
 
@@ -41,7 +41,7 @@ class Layout:
     names: dict[int, str]
 
 
-class _Sample:
+class LineSample:
     """The first rows of a file as one separator splits them, and the shape that most of them have."""
 
     def __init__(self, text: str, separator: str, line: int) -> None:
@@ -71,7 +71,7 @@ class _Sample:
         return sum(len(cell) for cell in self.cells() if _is_number(cell))
 
 
-def find_layout(text: str, options: Options, file: str) -> Layout:
+def find_layout(text: str, options: ReadOptions, file: str) -> Layout:
     """Work out the layout from the start of a file, or raise a ValueError that says what is unclear."""
     if text.count("\0") > NUL_SHARE * len(text):
         raise ValueError(f"{file} is not text. If it is UTF-16 with no mark, pass encoding='utf-16-le'.")
@@ -87,7 +87,7 @@ def find_layout(text: str, options: Options, file: str) -> Layout:
             break
         top += 1
     text = "\n".join(lines[top:])
-    sample = _Sample(text, separator, top + 1) if separator else _best_sample(text, top + 1, options)
+    sample = LineSample(text, separator, top + 1) if separator else _best_sample(text, top + 1, options)
     if not sample.rows:
         raise ValueError(f"{file} has no rows of data at its top. If the table starts further down, pass skip_lines.")
     if sample.width > MOST_COLUMNS:
@@ -114,19 +114,19 @@ def find_layout(text: str, options: Options, file: str) -> Layout:
     return Layout(sample.separator, first_line, sample.width, dict.fromkeys(range(sample.extent), ""))
 
 
-def _best_sample(text: str, line: int, options: Options) -> _Sample:
+def _best_sample(text: str, line: int, options: ReadOptions) -> LineSample:
     marks = SEPARATORS.replace(",", "") if options.decimal == "," and '"' not in text else SEPARATORS
-    samples = [sample for mark in marks if mark in text and (sample := _Sample(text, mark, line)).splits]
+    samples = [sample for mark in marks if mark in text and (sample := LineSample(text, mark, line)).splits]
     if len(samples) > 1:
         samples = [max(samples, key=lambda sample: (sample.n_fitting, sample.digits()))]
     best = samples[0] if samples else None
-    spaced = _Sample(text, SPACES, line)
+    spaced = LineSample(text, SPACES, line)
     if spaced.splits and _spaces_separate(spaced, best):
         return spaced
-    return best or _Sample(text, ";" if options.decimal == "," else ",", line)
+    return best or LineSample(text, ";" if options.decimal == "," else ",", line)
 
 
-def _spaces_separate(spaced: _Sample, other: _Sample | None) -> bool:
+def _spaces_separate(spaced: LineSample, other: LineSample | None) -> bool:
     """Spaces are common inside cells, so they need more evidence than other separators."""
     if other is None:
         return spaced.digits() > 0 or spaced.n_fitting == len(spaced.rows)
@@ -138,7 +138,7 @@ def _spaces_separate(spaced: _Sample, other: _Sample | None) -> bool:
     return spaced.n_fitting >= other.n_fitting and joined >= len(other.body)
 
 
-def _find_header(sample: _Sample, options: Options, file: str) -> Record | None:
+def _find_header(sample: LineSample, options: ReadOptions, file: str) -> Record | None:
     """The first row that spans the table, if it holds names. The lines above it are a title."""
     if options.header is False:
         return None
@@ -162,12 +162,12 @@ def _find_header(sample: _Sample, options: Options, file: str) -> Record | None:
     return sample.rows[0] if options.header else None
 
 
-def _is_indexed(row: Record, sample: _Sample) -> bool:
+def _is_indexed(row: Record, sample: LineSample) -> bool:
     """Whether this is the header that pandas writes over an unnamed index and one column."""
     return row is sample.rows[0] and sample.width == 2 and not row.cells[0]
 
 
-def _continues_header(header: Record, row: Record, sample: _Sample) -> bool:
+def _continues_header(header: Record, row: Record, sample: LineSample) -> bool:
     """Whether a row has words over the numbers, and too many of them for a slip in a row of data."""
     columns = zip(*(other.cells for other in sample.body if other.line > row.line), strict=False)
     cells = [cell for cell, column in zip(row.cells, columns, strict=False) if _holds_values(column)]
@@ -180,7 +180,7 @@ def _is_data(row: Record) -> bool:
     return row.extent > 1 and all(_is_number(cell) or not cell for cell in row.cells)
 
 
-def _holds_names(row: Record, below: list[Record], sample: _Sample, file: str) -> bool:
+def _holds_names(row: Record, below: list[Record], sample: LineSample, file: str) -> bool:
     columns = list(zip(*(other.cells for other in below if sample.fits(other)), strict=False))
     if not columns:
         return not any(map(_is_value, row.cells))
@@ -220,12 +220,12 @@ def _counts_up(values: list[tuple[str, tuple[str, ...]]]) -> bool:
     return numbers[0] in (0, 1) and steps == {1} and not any(all(map(str.isdecimal, c)) for _, c in values)
 
 
-def _are_names(row: Record, sample: _Sample) -> bool:
+def _are_names(row: Record, sample: LineSample) -> bool:
     names = [cell.strip() for cell in row.cells[: row.extent]]
     return len(names) == sample.extent > 1 and not any(not name or _is_value(name) for name in names)
 
 
-def _first_row(sample: _Sample, options: Options, file: str) -> Record:
+def _first_row(sample: LineSample, options: ReadOptions, file: str) -> Record:
     """Where a table without a header starts. Only a line that cannot be part of it is passed over."""
     starts_with_values = _holds_values(tuple(row.cells[0] for row in sample.body))
     for row in sample.rows:
@@ -241,7 +241,7 @@ def _first_row(sample: _Sample, options: Options, file: str) -> Record:
     raise _unclear_top(row, sample, file)
 
 
-def _unclear_top(row: Record, sample: _Sample, file: str) -> ValueError:
+def _unclear_top(row: Record, sample: LineSample, file: str) -> ValueError:
     return ValueError(
         f"{file}, line {row.line}: {quoted(row.text)} has {row.extent} fields, but the rows below have "
         f"{sample.width} when split at {sample.separator!r}. If the line is not part of the table, pass "
@@ -249,7 +249,7 @@ def _unclear_top(row: Record, sample: _Sample, file: str) -> ValueError:
     )
 
 
-def _with_names(sample: _Sample, header: list[str], first_line: int) -> Layout:
+def _with_names(sample: LineSample, header: list[str], first_line: int) -> Layout:
     rows = (row for row in sample.rows if row.line >= first_line and sample.fits(row))
     filled = {position for row in rows for position, cell in enumerate(row.cells) if cell}
     names = {

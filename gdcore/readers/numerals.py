@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import polars as pl
 
-from gdcore.readers.blocks import Block
+from gdcore.readers.blocks import CellBlock
 from gdcore.readers.spelling import AMOUNT, GROUPING, NUMBER, PADDING, quoted
 
 
@@ -45,7 +45,7 @@ def to_numbers(cells: pl.Series, decimal: str | None) -> pl.Series:
     return numbers
 
 
-def find_decimal(block: Block, positions: list[int], separator: str) -> str | None:
+def find_decimal(block: CellBlock, positions: list[int], separator: str) -> str | None:
     """The decimal mark that these columns show, or None while no number has a point or a comma.
 
     1.5 and 1,234.5 show one mark, and 1,5 and 1.234,5 the other. 1.234 and 1,234 show neither.

@@ -15,7 +15,7 @@ Keys = Key | Iterable[Key]
 
 
 @dataclass
-class Options:
+class ReadOptions:
     """How to read a table: see `read_table`. None means that the reader works it out."""
 
     target: Keys | None = -1

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
-from gdcore.readers.columns import Column, Rows
+from gdcore.readers.columns import Column, TypedRows
 
 BLOCK_CELLS = 1 << 23  # 64 MB of floats: a row group is decoded again for each block that it spans
 
@@ -22,7 +22,7 @@ class ParquetFile:
         with self._naming_the_file():
             self.header = self._scan.collect_schema().names()
 
-    def blocks(self, columns: list[Column]) -> Generator[tuple[Rows, int], None, None]:
+    def blocks(self, columns: list[Column]) -> Generator[tuple[TypedRows, int], None, None]:
         """Yield the rows, typed by a column for each name, and about how many bytes they have used."""
         size, step = self._path.stat().st_size, max(1, BLOCK_CELLS // len(columns))
         with self._naming_the_file():

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gdcore.readers.files import Source, find_files
-from gdcore.readers.options import Keys, Options
+from gdcore.readers.files import Paths, find_files
+from gdcore.readers.options import Keys, ReadOptions
 from gdcore.readers.stream import Stream
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def read_table(
-    source: Source,
+    source: Paths,
     target: Keys | None = -1,
     *,
     drop: Keys = (),
@@ -87,16 +87,16 @@ def read_table(
     >>> X.rows(), y.to_list()
     ([(54.5, 2.0), (71.0, None)], [210, 305])
     """
-    from gdcore.readers.table import Table
+    from gdcore.readers.table import FileTable
 
-    options = Options(
+    options = ReadOptions(
         target, drop, drop_missing, dtype, text, header, skip_lines, separator, decimal, null_values, encoding
     )
-    return Table(find_files(source), options).read()
+    return FileTable(find_files(source), options).read()
 
 
 def scan_table(
-    source: Source,
+    source: Paths,
     target: Keys | None = -1,
     *,
     cache_dir: str | os.PathLike[str] | None = None,
@@ -130,4 +130,4 @@ def scan_table(
     """
     from gdcore.readers.cache import Cache
 
-    return Stream(Cache(find_files(source), Options(target, **options), cache_dir))
+    return Stream(Cache(find_files(source), ReadOptions(target, **options), cache_dir))

@@ -10,21 +10,21 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from gdcore.readers.columns import Column, DroppedColumn, Rows
+from gdcore.readers.columns import Column, DroppedColumn, TypedRows
 from gdcore.readers.delimited import DelimitedFile
 from gdcore.readers.files import check_unchanged, fingerprint, is_parquet
 from gdcore.readers.names import Names, distinct
-from gdcore.readers.options import Key, Options, as_tuple
+from gdcore.readers.options import Key, ReadOptions, as_tuple
 from gdcore.readers.parquet import ParquetFile
 from gdcore.readers.spelling import folded, quoted
 
-Progress = Callable[[int, int], None]
+OnProgress = Callable[[int, int], None]
 
 
-class Table:
+class FileTable:
     """The columns of some files, and their roles. It learns their types as `blocks` is read."""
 
-    def __init__(self, paths: list[Path], options: Options) -> None:
+    def __init__(self, paths: list[Path], options: ReadOptions) -> None:
         self.paths, self.options = paths, options
         self.fingerprints = [fingerprint(path) for path in paths]
         self.float_type = pl.Float32() if np.dtype(options.dtype) == np.float32 else pl.Float64()
@@ -62,7 +62,7 @@ class Table:
             rows = {column: values[complete] for column, values in rows.items()}
         return frame({column: rows[column] for column in self.features}), self.target(rows)
 
-    def blocks(self, progress: Progress | None = None) -> Iterator[Rows]:
+    def blocks(self, progress: OnProgress | None = None) -> Iterator[TypedRows]:
         """Yield the rows of all the files. Types are final only when the last block has been taken."""
         n_rows, done, total = 0, 0, sum(size for size, _ in self.fingerprints)
         for number, (path, before) in enumerate(zip(self.paths, self.fingerprints, strict=True)):
@@ -85,7 +85,7 @@ class Table:
         if progress:
             progress(total, total)
 
-    def target(self, rows: Rows) -> pl.Series | pl.DataFrame | None:
+    def target(self, rows: TypedRows) -> pl.Series | pl.DataFrame | None:
         """A series for one target, a frame for a list, or None."""
         if self.options.target is None:
             return None
@@ -127,16 +127,16 @@ class Table:
         self.features = [column for column in self.features if column.kind or column not in unnamed]
 
 
-def height(rows: Rows) -> int:
+def height(rows: TypedRows) -> int:
     return len(next(iter(rows.values()), ()))
 
 
-def join(blocks: Sequence[Rows]) -> Rows:
+def join(blocks: Sequence[TypedRows]) -> TypedRows:
     """Put blocks end to end."""
     return {column: column.join([rows[column] for rows in blocks]) for column in blocks[0]}
 
 
-def frame(rows: Rows) -> pl.DataFrame:
+def frame(rows: TypedRows) -> pl.DataFrame:
     """The columns under their names."""
     return pl.DataFrame([values.alias(column.name) for column, values in rows.items()])
 

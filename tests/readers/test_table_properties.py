@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from gdcore.readers import read_table
 from gdcore.readers.layout import find_layout
-from gdcore.readers.options import Options
+from gdcore.readers.options import ReadOptions
 
 # Each example overwrites the one file.
 reuses_the_file = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -61,7 +61,7 @@ def test_a_written_table_reads_back_to_the_bit(write, rows, marks, line_end, quo
 )
 def test_any_text_gives_a_layout_or_a_value_error(text, header, skip_lines, separator):
     try:
-        layout = find_layout(text, Options(header=header, skip_lines=skip_lines, separator=separator), "f.csv")
+        layout = find_layout(text, ReadOptions(header=header, skip_lines=skip_lines, separator=separator), "f.csv")
     except ValueError as error:
         assert str(error).startswith("f.csv")
     else:
