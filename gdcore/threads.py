@@ -4,26 +4,59 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cache
+from itertools import product
 from numbers import Integral
+from typing import Any
 
 import joblib
 from threadpoolctl import ThreadpoolController
 
 from gdcore._native import cpu
+from gdcore.affinity import unbound
 
 MOST_THREADS = 128  # a pass has no more chunks than this
 
+Control = tuple[Callable[[], int], Callable[[int], Any]]  # these get and set a library's number of threads
+
+
+class _Limit:
+    """Holds some libraries to one thread, from the first `take` to the last `release`."""
+
+    def __init__(self) -> None:
+        self.holders = 0
+        self._before: list[tuple[Callable[[int], Any], int]] = []
+
+    def take(self, controls: list[Control]) -> None:
+        if not self.holders:
+            self._before = [(set_count, count) for get_count, set_count in controls if (count := get_count()) != 1]
+            for set_count, _ in self._before:
+                set_count(1)
+        self.holders += 1
+
+    def release(self) -> None:
+        self.holders -= 1
+        if not self.holders:
+            for set_count, count in self._before:
+                set_count(count)
+
+
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.limit = _Limit()
+        self.openmp_threads = 1  # as they were before the limit, which lowers them if BLAS runs on OpenMP
+
+
 _forked = False
-_blas_owner = threading.Lock()
+_lock, _process_limit, _thread = threading.Lock(), _Limit(), _ThreadState()
 
 
 def _after_fork() -> None:
     """GNU OpenMP waits for ever on threads that the child has not inherited, so a child stays serial."""
-    global _forked, _blas_owner
-    _forked, _blas_owner = True, threading.Lock()
+    global _forked, _lock
+    _forked, _lock = True, threading.Lock()
+    _process_limit.holders = _thread.limit.holders  # the other threads' fits will never end here
 
 
 if hasattr(os, "register_at_fork"):
@@ -32,36 +65,58 @@ if hasattr(os, "register_at_fork"):
 
 @cache
 def _cores() -> int:
-    return int(joblib.cpu_count())  # which heeds a container's quota, as OpenMP does not
+    with unbound():
+        return int(joblib.cpu_count())  # which heeds a container's quota, as OpenMP does not
 
 
 def thread_count(n_threads: int | None) -> int:
     """The threads for a kernel. None and -1 mean every core that OMP_NUM_THREADS and threadpoolctl allow."""
     if n_threads is None or n_threads == -1:
-        limit = cpu.thread_limit()
-        n_threads = limit if "OMP_NUM_THREADS" in os.environ else min(limit, _cores())
+        limit = _thread.openmp_threads if _thread.limit.holders else cpu.thread_limit()
+        n_threads = limit if limit <= _cores() or "OMP_NUM_THREADS" in os.environ else _cores()
     elif not isinstance(n_threads, Integral) or n_threads < 1:
         raise ValueError(f"n_threads must be a positive integer, -1 or None, not {n_threads!r}.")
     return min(int(n_threads), MOST_THREADS) if cpu.OPENMP and not _forked else 1
 
 
+def _control(library: Any) -> tuple[Control, bool]:
+    """A BLAS library's control, and whether it acts on the calling thread alone.
+
+    It is called directly where it is known: threadpoolctl takes far longer, and its scope varies with its version.
+    """
+    names = [("MKL_Get_Max_Threads", "MKL_Set_Num_Threads_Local", True)]
+    if getattr(library, "threading_layer", None) == "openmp":
+        names.append(("omp_get_max_threads", "omp_set_num_threads", True))
+    for prefix, suffix in product(("", "scipy_"), ("", "64_", "_64")):
+        names.append((f"{prefix}openblas_get_num_threads{suffix}", f"{prefix}openblas_set_num_threads{suffix}", False))
+    for getter, setter, local in names:
+        if hasattr(library.dynlib, getter) and hasattr(library.dynlib, setter):
+            return (getattr(library.dynlib, getter), getattr(library.dynlib, setter)), local
+    return (library.get_num_threads, library.set_num_threads), False
+
+
 @cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+def _controls() -> tuple[list[Control], list[Control]]:
+    """Those that act on the whole process, and those that act on one thread."""
+    found = [_control(library) for library in ThreadpoolController().select(user_api="blas").lib_controllers]
+    return [control for control, local in found if not local], [control for control, local in found if local]
 
 
-@contextmanager
-def serial_blas() -> Iterator[None]:
+class serial_blas:
     """Idle BLAS threads spin on the cores that the next pass needs, and their number changes the rounding.
 
-    The limit holds for the whole process, so of several fits at once, only the first sets and lifts it.
+    Where the limit holds for the whole process, the last of several fits to end lifts it.
     """
-    owner = _blas_owner
-    if not owner.acquire(blocking=False):
-        yield
-        return
-    try:
-        with _blas().limit(limits=1):
-            yield
-    finally:
-        owner.release()
+
+    def __enter__(self) -> None:
+        of_process, of_thread = _controls()
+        if not _thread.limit.holders:
+            _thread.openmp_threads = cpu.thread_limit()
+        with _lock:
+            _process_limit.take(of_process)
+        _thread.limit.take(of_thread)
+
+    def __exit__(self, *_: object) -> None:
+        _thread.limit.release()
+        with _lock:
+            _process_limit.release()

@@ -4,23 +4,24 @@ import os
 import subprocess
 import sys
 import textwrap
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from reference import made_up
 from scipy import sparse
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import ThreadpoolController, threadpool_info, threadpool_limits
 
 import gdcore
-from gdcore import LinearRegression, LogisticRegression
+from gdcore import LinearRegression, LogisticRegression, threads
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 threaded = pytest.mark.skipif(not gdcore._native.cpu.OPENMP, reason="built without OpenMP")
 
 
-def run(code, **environment):
-    command = [sys.executable, "-c", "import gdcore, numpy as np, os\n" + textwrap.dedent(code)]
+def run(code, first="os", **environment):
+    command = [sys.executable, "-c", f"import {first}, gdcore, numpy as np, os\n" + textwrap.dedent(code)]
     return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=120)
 
 
@@ -88,3 +89,49 @@ def test_fits_from_several_python_threads_are_right_and_give_blas_its_threads_ba
     for result, expected in zip(results, list(map(fit, problems)) * 2, strict=True):
         np.testing.assert_allclose(result, expected, atol=1e-9)
     assert threadpool_info() == before
+
+
+def blas_threads():
+    return {library["num_threads"] for library in ThreadpoolController().select(user_api="blas").info()}
+
+
+def test_the_first_fit_to_end_leaves_the_other_its_blas_limit():
+    X, y = made_up(50, 2, 0)
+    first_began, second_began, seen = threading.Event(), threading.Event(), []
+
+    def in_first(_):
+        first_began.set()
+        return second_began.wait(20)
+
+    def in_second(_):
+        second_began.set()
+        first.result(20)
+        seen.append(blas_threads())
+        return True
+
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as pool:
+        before = blas_threads()
+        first = pool.submit(LinearRegression(solver="gd").fit, X, y, callback=in_first)
+        first_began.wait(20)
+        LinearRegression(solver="gd").fit(X, y, callback=in_second)
+        assert seen[0] <= {1} and blas_threads() == before
+
+
+@threaded
+def test_a_blas_that_runs_on_openmp_does_not_make_fits_serial(monkeypatch):
+    runtimes = ThreadpoolController().select(user_api="openmp").lib_controllers
+    controls = [(runtime.get_num_threads, runtime.set_num_threads) for runtime in runtimes]
+    monkeypatch.setattr(threads, "_controls", lambda: ([], controls))
+    monkeypatch.setattr(threads, "_cores", lambda: 8)
+    with threadpool_limits(3, "openmp"):
+        with threads.serial_blas(), threads.serial_blas():
+            assert gdcore._native.cpu.thread_limit() == 1 and threads.thread_count(None) == 3
+        assert gdcore._native.cpu.thread_limit() == 3
+
+
+@threaded
+@pytest.mark.skipif("OMP_NUM_THREADS" in os.environ, reason="which overrides the count of cores")
+@pytest.mark.parametrize("first", ["os", "sklearn"])
+def test_binding_threads_to_cores_does_not_lessen_them(first):
+    result = run("print(gdcore.build_info()['threads'])", first, OMP_PROC_BIND="true")
+    assert result.stdout == f"{gdcore.build_info()['threads']}\n"

@@ -7,8 +7,11 @@ from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
 
+from gdcore.affinity import unbound
+
 try:
-    from gdcore._native import cpu, scans
+    with unbound():  # OpenMP counts the cores as it loads
+        from gdcore._native import cpu, scans
 except ImportError as error:
     raise ImportError(
         f"gdcore's compiled kernels are missing from {os.path.dirname(__file__)}. In a clone, build them with "
