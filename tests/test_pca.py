@@ -1,9 +1,12 @@
+from decimal import Decimal, localcontext
+
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn import datasets, decomposition
 
-from gdcore import PCA
+from gdcore import PCA, scan_table
 
 
 @pytest.mark.parametrize("whiten", [False, True])
@@ -42,3 +45,64 @@ def test_bad_requests_are_refused():
         PCA().fit([[1, 2], [3, np.nan], [5, 7]])
     with pytest.raises(ValueError, match="limit"):
         PCA(2).fit(sparse.eye_array(100_000, format="csr"))
+
+
+def beside_timestamps(rng, rows=500, columns=3, unit=1.0, place=0):
+    """A table, and its small variances: in the limit, those of what the timestamps leave unexplained."""
+    small, times = rng.standard_normal((rows, columns)), rng.uniform(0, 1, rows)
+    basis = np.linalg.qr(np.column_stack([np.ones(rows), times]))[0]
+    expected = np.linalg.svd(small - basis @ (basis.T @ small), compute_uv=False) ** 2 / (rows - 1)
+    return np.insert(small, place, (1.6e9 + 1e8 * times) * unit, axis=1), expected[: rows - 2]
+
+
+@pytest.mark.parametrize("unit", [1, 1e3, 1e9])
+@pytest.mark.parametrize(("rows", "columns", "place"), [(500, 3, 0), (500, 3, 3), (500, 60, 20), (40, 90, 50)])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_small_variances_keep_their_digits_beside_timestamps(form, rows, columns, place, unit, rng):
+    X, expected = beside_timestamps(rng, rows, columns, unit, place)
+    pca, rank = PCA(whiten=True).fit(form(X)), len(expected) + 1
+    np.testing.assert_allclose(pca.explained_variance_[1:rank], expected, rtol=1e-8)
+    np.testing.assert_allclose(pca.components_ @ pca.components_.T, np.eye(pca.n_components_), atol=1e-12)
+    whitened = np.diag(np.arange(pca.n_components_) < rank)
+    np.testing.assert_allclose(np.cov(pca.transform(form(X)).T), whitened, atol=1e-8)
+
+
+@pytest.mark.parametrize("source", ["dense", "sparse", "stream"])
+def test_columns_far_from_zero_lose_nothing(source, rng, tmp_path):
+    X, expected = beside_timestamps(rng)
+    X += np.array([0, 1e8, -1e8, 0])
+    for number, rows in enumerate(np.array_split(X, 4)):
+        pd.DataFrame(rows, columns=list("abcd")).to_parquet(tmp_path / f"{number}.parquet")
+    given = {"dense": X, "sparse": sparse.csr_array(X), "stream": scan_table(tmp_path / "*.parquet", target=None)}
+    np.testing.assert_allclose(PCA().fit(given[source]).explained_variance_[1:], expected, rtol=1e-7)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_the_small_difference_of_two_huge_columns_is_found(form, rng):
+    start = 1.6e9 + rng.uniform(0, 1e8, 300)
+    X = np.column_stack([start, start + rng.uniform(0, 1, 300)])
+    with localcontext(prec=60):
+        exact = np.vectorize(Decimal)(X)
+        exact -= exact.sum(axis=0) / 300
+        (a, b), (_, c) = exact.T @ exact / 299
+        expected = float((a + c) / 2 - (((a - c) / 2) ** 2 + b * b).sqrt())
+    assert PCA().fit(form(X)).explained_variance_[1] == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("huge", [1, 1e12])
+@pytest.mark.parametrize("rows", [200, 900_000])
+def test_whitening_does_not_blow_up_rounding(rows, huge, dtype, rng):
+    a, b, c = rng.standard_normal((3, rows)).astype(dtype) + 3
+    constant = np.where(c > 3, dtype(0.3), np.nextafter(dtype(0.3), 1))
+    X = np.column_stack([a, b, a + b, constant, c * huge])
+    np.testing.assert_allclose(PCA(whiten=True).fit_transform(X).std(axis=0, ddof=1), [1, 1, 1, 0, 0], atol=5e-3)
+
+
+def test_inverse_transform_matches_coordinates_by_name(rng):
+    X = rng.standard_normal((20, 3))
+    pca = PCA().set_output(transform="pandas").fit(X)
+    Z = pca.transform(X)
+    for frame in (Z[["pca2", "pca0", "pca1"]], Z.assign(id=1), Z.set_axis(["PC1", "PC2", "PC3"], axis=1)):
+        np.testing.assert_allclose(pca.inverse_transform(frame), X)
+    with pytest.raises(ValueError, match="lacks the column 'pca1'"):
+        pca.inverse_transform(Z.rename(columns={"pca1": "other"}))

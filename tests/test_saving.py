@@ -7,12 +7,14 @@ import zipfile
 from itertools import product
 from pathlib import Path
 
+import joblib
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from reference import made_up
 from scipy import sparse
-from sklearn import preprocessing
+from sklearn import config_context, preprocessing
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
@@ -126,6 +128,57 @@ def test_a_pipeline_and_its_partial_fits_survive(path):
     assert np.array_equal(reloaded(model, path).partial_fit(X, y).coef_, model.partial_fit(X, y).coef_)
 
 
+@pytest.mark.parametrize("form", [pd.Index, pd.Series, pl.Series, lambda names: dict.fromkeys(names).keys()])
+def test_any_collection_of_categorical_columns_survives(form, path):
+    X, y = shop_table()
+    model = LogisticRegression(missing="mean", categorical=form(X.columns[1:])).fit(X, y)
+    loaded = reloaded(model, path)
+    assert loaded.categorical == ["shop", "zone"] and np.array_equal(loaded.fit(X, y).coef_, model.coef_)
+
+
+DAYS = pd.date_range("2020-01-01 00:00:00.000000001", periods=12, freq="20D", tz="Europe/Oslo")
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        pd.cut(np.arange(12), 3),
+        pd.cut(np.arange(12), [-np.inf, 4, np.inf], right=False),
+        pd.cut(DAYS, 2),
+        pd.cut(DAYS - DAYS[0], 2),
+        DAYS.tz_localize(None).to_period("Q"),
+    ],
+    ids=["numbers", "open ends", "dates", "durations", "quarters"],
+)
+def test_labels_made_by_pandas_survive(labels, path):
+    X = np.c_[:12]
+    model = LogisticRegression(class_weight={labels[0]: 2.0}).fit(X, pd.Series(labels))
+    loaded = reloaded(model, path)
+    assert loaded.classes_.tolist() == sorted(set(labels)) and loaded.class_weight == model.class_weight
+    assert loaded.score(X, labels) == model.score(X, labels) > 0.5
+
+
+def test_routing_requests_and_a_pipelines_parameters_survive(path):
+    (X, y), weights = made_up(50, 4, 0), np.arange(50.0)
+    with config_context(enable_metadata_routing=True):
+        scaler = gdcore.StandardScaler().set_fit_request(sample_weight=False)
+        pipeline = make_pipeline(scaler, LinearRegression().set_fit_request(sample_weight="trips"), verbose=True)
+        pipeline.set_params(transform_input=["X_val"]).set_score_request(sample_weight="trips")
+    loaded = reloaded(pipeline, path)
+    assert loaded.verbose and loaded.transform_input == ["X_val"]
+    with config_context(enable_metadata_routing=True):
+        assert str(loaded.get_metadata_routing()) == str(pipeline.get_metadata_routing())
+        expected = LinearRegression().fit(X, y, weights).predict(X)
+        np.testing.assert_allclose(loaded.fit(X, y, trips=weights).predict(X), expected)
+
+
+def test_what_transformers_take_for_rounding_survives(path, rng):
+    X = rng.standard_normal((50, 3)) * [1e9, 1, 0]
+    pca = reloaded(gdcore.PCA(whiten=True).fit(X), path)
+    np.testing.assert_allclose(pca.transform(X).std(axis=0, ddof=1), [1, 1, 0])
+    assert reloaded(gdcore.MinMaxScaler().fit(np.float32([[0.3], [0.30000004]])), path).scale_ == 1
+
+
 def test_version_1_files_keep_opening():
     """Their expected values were worked out without gdcore, and they must never be written again."""
     model = gdcore.load(DATA / "version_1_descent.npz")  # three steps of rate 0.25 on J = (w - 2) ** 2
@@ -143,6 +196,8 @@ def test_version_1_files_keep_opening():
     [
         (LinearRegression(learning_rate=lambda step: 0.1), "learning_rate"),
         (make_pipeline(preprocessing.Normalizer(), LinearRegression()), "Normalizer"),
+        (make_pipeline(LinearRegression(), memory=joblib.Memory()), "memory.*plain text"),
+        (LogisticRegression().fit([[0], [1]], [Path("a"), Path("b")]), "classes_.*astype"),
     ],
 )
 def test_what_cannot_be_saved_is_refused_before_anything_is_written(obj, message, path):

@@ -74,3 +74,14 @@ def test_frames_keep_their_names_and_faults_are_named():
     with pytest.raises(ValueError, match="'a' must hold numbers"):
         scaler.transform(X.assign(a=["x", "y"]))
     assert scaler.data_max_.tolist() == [3, 30]
+
+
+@pytest.mark.parametrize("scaler", [StandardScaler, MinMaxScaler])
+def test_a_column_that_varies_only_by_rounding_is_constant(scaler, dtype):
+    fitted = scaler().fit(np.array([[0.3], [np.nextafter(dtype(0.3), 1)]], dtype))  # in float64, 0.1 + 0.2
+    assert fitted.scale_ == 1 and fitted.transform([[0.31]]) == pytest.approx(0.01, rel=1e-4)
+
+
+@pytest.mark.parametrize("ends", [(1e-200, 3e-200), (1e7, 1e7 + 1), (1.6e9, 1.6e9 + 1e-3)])
+def test_a_narrow_range_is_not_taken_for_rounding(ends):
+    assert MinMaxScaler().fit_transform(np.c_[list(ends)]).ravel().tolist() == [0, 1]

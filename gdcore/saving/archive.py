@@ -34,7 +34,12 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
     """
     arrays: dict[str, Any] = {}
     document = {"format": FORMAT, "version": VERSION, "object": describe(obj, arrays)}
-    arrays["json"] = np.frombuffer(json.dumps(document, allow_nan=False).encode(), np.uint8)
+    text = json.dumps(document, allow_nan=False)
+    try:
+        rebuild(json.loads(text)["object"], arrays)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"Cannot save this {type(obj).__name__}, since it would not load: {error}") from error
+    arrays["json"] = np.frombuffer(text.encode(), np.uint8)
     target = Path(os.path.realpath(path))
     partial = target.with_name(f".gdcore-{uuid.uuid4().hex}.partial")
     try:

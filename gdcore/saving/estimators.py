@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import numpy as np
+from sklearn import config_context
 from sklearn.pipeline import Pipeline
 
 from gdcore.models import LinearRegression, LogisticRegression, SoftmaxRegression
@@ -27,14 +29,14 @@ _MODEL = (
 )
 _PCA = (
     "mean_", "components_", "n_components_", "n_samples_", "explained_variance_", "explained_variance_ratio_",
-    "singular_values_", "noise_variance_",
+    "singular_values_", "noise_variance_", "_rank",
 )  # fmt: skip
 FITTED: dict[type, tuple[str, ...]] = {
     LinearRegression: _MODEL,
     LogisticRegression: (*_MODEL, "classes_"),
     SoftmaxRegression: (*_MODEL, "classes_"),
-    StandardScaler: ("_moments",),
-    MinMaxScaler: ("_moments",),
+    StandardScaler: ("_moments", "_single"),
+    MinMaxScaler: ("_moments", "_single"),
     PCA: _PCA,
 }
 
@@ -44,44 +46,75 @@ def _attributes(cls: type) -> dict[str, str]:
     return {"columns": "_learnt_columns"} | {name.strip("_"): name for name in FITTED[cls]}
 
 
+def _requests(obj: Any) -> dict[str, dict[str, bool | str]]:
+    """What ``set_fit_request`` and its kin were told, by method."""
+    if "_metadata_request" not in vars(obj):
+        return {}
+    methods = [found[1] for name in dir(type(obj)) if (found := re.fullmatch(r"set_(\w+)_request", name))]
+    requests = {method: getattr(obj._metadata_request, method).requests for method in methods}
+    return {method: {k: v for k, v in told.items() if v is not None} for method, told in requests.items()}
+
+
 def describe(obj: Any, arrays: Arrays) -> Any:
     cls = type(obj)
-    if cls is Pipeline:
-        steps = [[name, None if step in (None, "passthrough") else describe(step, arrays)] for name, step in obj.steps]
-        return {"class": "Pipeline", "steps": steps}
-    if cls not in FITTED:
+    if cls is not Pipeline and cls not in FITTED:
         raise ValueError(
             f"Cannot save {cls.__module__}.{cls.__name__}: it is no gdcore estimator, or Pipeline of them."
         )
-    description = {
-        "class": cls.__name__,
-        "parameters": {name: encode(value, arrays, name) for name, value in obj.get_params(deep=False).items()},
-        "output": getattr(obj, "_sklearn_output_config", {}).get("transform"),
-        "fitted": None,
-    }
-    if obj.__sklearn_is_fitted__():
-        _check(obj)
-        description["fitted"] = {
-            key: encode(getattr(obj, name), arrays, name) for key, name in _attributes(cls).items()
-        }
-    return description
+    parameters = obj.get_params(deep=False)
+    description: dict[str, Any] = {"class": cls.__name__, "requests": _requests(obj)}
+    if cls is Pipeline:
+        description["steps"] = [
+            [name, None if step in (None, "passthrough") else describe(step, arrays)]
+            for name, step in parameters.pop("steps")
+        ]
+    else:
+        description.update(output=getattr(obj, "_sklearn_output_config", {}).get("transform"), fitted=None)
+        if obj.__sklearn_is_fitted__():
+            _check(obj)
+            description["fitted"] = {
+                key: encode(getattr(obj, name), arrays, name) for key, name in _attributes(cls).items()
+            }
+    return description | {"parameters": {name: encode(value, arrays, name) for name, value in parameters.items()}}
 
 
 def rebuild(description: Any, arrays: Arrays) -> Any:
     if description["class"] == "Pipeline":
-        return Pipeline(
-            [(name, rebuild(step, arrays) if step else "passthrough") for name, step in description["steps"]]
-        )
+        steps = [(name, rebuild(step, arrays) if step else "passthrough") for name, step in description["steps"]]
+        obj = Pipeline(steps, **_decoded(description.get("parameters", {}), arrays))
+    else:
+        obj = _rebuild_estimator(description, arrays)
+    with config_context(enable_metadata_routing=True):
+        for method, requests in description.get("requests", {}).items():
+            getattr(obj, f"set_{method}_request")(**requests)
+    return obj
+
+
+def _decoded(values: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
+    return {name: decode(value, arrays) for name, value in values.items()}
+
+
+def _rebuild_estimator(description: Any, arrays: Arrays) -> Any:
     cls = next((cls for cls in FITTED if cls.__name__ == description["class"]), None)
     if cls is None:
         raise ValueError(f"it holds the unknown class {description['class']!r}")
-    obj = cls(**{name: decode(value, arrays) for name, value in description["parameters"].items()})
+    obj = cls(**_decoded(description["parameters"], arrays))
     if description["output"] is not None:
         obj.set_output(transform=description["output"])
     if description["fitted"] is not None:
-        vars(obj).update({name: decode(description["fitted"][key], arrays) for key, name in _attributes(cls).items()})
+        fitted = _completed(cls, _decoded(description["fitted"], arrays))
+        vars(obj).update({name: fitted[key] for key, name in _attributes(cls).items()})
         _check(obj)
     return obj
+
+
+def _completed(cls: type, fitted: dict[str, Any]) -> dict[str, Any]:
+    """With what version 1 lacks, as the estimators that wrote it would have had it."""
+    if cls is PCA:
+        variances = fitted["explained_variance"]
+        rounding = fitted["columns"].count * np.finfo(np.float64).eps * variances[0]
+        return {"rank": int(np.count_nonzero(variances > rounding))} | fitted
+    return {"single": False} | fitted
 
 
 def _need(condition: Any, fault: str) -> None:
@@ -108,6 +141,7 @@ def _check(obj: Any) -> None:
     if columns.fills is not None:
         _need_floats("fills", columns.fills, (columns.count,))
     if isinstance(obj, PCA):
+        _need(obj._rank in range(obj.n_components_ + 1), "its rank does not fit n_components_")
         _need_floats("mean_", obj.mean_, (columns.count,))
         _need_floats("components_", obj.components_, (obj.n_components_, columns.count))
         for name in ("explained_variance_", "explained_variance_ratio_", "singular_values_"):

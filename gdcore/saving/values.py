@@ -6,9 +6,12 @@ import dataclasses
 import datetime
 import decimal
 import math
-from collections.abc import Mapping
+from collections.abc import KeysView, Mapping
+from functools import partial
+from importlib import import_module
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from gdcore import schedules
@@ -35,6 +38,13 @@ AS_TEXT: dict[str, tuple[type, Any]] = {
     "date": (datetime.date, datetime.date.fromisoformat),
     "decimal": (decimal.Decimal, decimal.Decimal),
 }
+# Labels such as pandas.cut makes, each with the arguments that make it again.
+PANDAS: dict[str, Any] = {
+    "Interval": lambda value: {"left": value.left, "right": value.right, "closed": value.closed},
+    "Period": lambda value: {"ordinal": value.ordinal, "freq": value.freqstr},
+    "Timedelta": lambda value: {"value": str(value)},
+    "Timestamp": lambda value: {"ts_input": value.isoformat(), "tz": getattr(value.tz, "key", None)},
+}
 BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 
@@ -44,6 +54,8 @@ def encode(value: Any, arrays: Arrays, place: str) -> Any:
     def each(items: Any) -> list[Any]:
         return [encode(item, arrays, place) for item in items]
 
+    if isinstance(value, np.datetime64 | np.timedelta64):  # whose item() may be a bare count of nanoseconds
+        return {"scalar": encode(np.asarray(value), arrays, place)}
     if isinstance(value, np.generic):
         value = value.item()
     if value is None or isinstance(value, bool | int | str) or (isinstance(value, float) and math.isfinite(value)):
@@ -53,8 +65,12 @@ def encode(value: Any, arrays: Arrays, place: str) -> Any:
             return {"objects": each(value)}
         arrays[name := f"array_{len(arrays)}"] = value
         return {"array": name}
-    if isinstance(value, list | range | set):
+    if isinstance(value, list | range | set | frozenset | KeysView) or nw.dependencies.is_pandas_index(value):
         return each(value)
+    if nw.dependencies.is_into_series(value):
+        return each(nw.from_native(value, series_only=True).to_list())
+    if (kind := type(value).__name__) in PANDAS and type(value).__module__.partition(".")[0] == "pandas":
+        return {kind: encode(PANDAS[kind](value), arrays, place)}
     if isinstance(value, tuple):
         return {"tuple": each(value)}
     if isinstance(value, Mapping):
@@ -73,8 +89,12 @@ def encode(value: Any, arrays: Arrays, place: str) -> Any:
     for kind, (cls, _) in AS_TEXT.items():
         if isinstance(value, cls):
             return {kind: str(value)}
-    advice = " Use a number or one of gdcore's schedules, through set_params." if callable(value) else ""
-    raise ValueError(f"Cannot save {place}: a model file holds no code, and so no {value!r}.{advice}")
+    advice = "Give it as plain text, numbers or a list of them, through set_params."
+    if place == "classes_":
+        advice = "Fit on labels that are text or numbers, such as y.astype(str)."
+    elif callable(value):
+        advice = "Use a number or one of gdcore's schedules, through set_params."
+    raise ValueError(f"Cannot save {place}: a model file holds no code, and so no {value!r}. {advice}")
 
 
 def decode(value: Any, arrays: Arrays) -> Any:
@@ -91,16 +111,24 @@ def decode(value: Any, arrays: Arrays) -> Any:
         return AS_TEXT[kind][1](content)
     readers: dict[str, Any] = {
         "objects": lambda items: np.fromiter(items, object, len(items)),
+        "scalar": lambda array: array[()],
         "tuple": tuple,
         "dict": dict,
         "bytes": bytes.fromhex,
         "History": History,
         "RandomState": lambda state: np.random.RandomState(_bit_generator(state)),
         "Generator": lambda state: np.random.Generator(_bit_generator(state)),
-    }
+    } | {name: partial(_from_pandas, name) for name in PANDAS}
     if kind not in readers:
         raise ValueError(f"it holds a value of the unknown kind {kind!r}")
     return readers[kind](decode(content, arrays))
+
+
+def _from_pandas(kind: str, arguments: dict[str, Any]) -> Any:
+    try:
+        return getattr(import_module("pandas"), kind)(**arguments)
+    except ImportError as error:
+        raise ValueError(f"it holds a pandas.{kind}. Install pandas") from error
 
 
 def _bit_generator(state: dict[str, Any]) -> Any:

@@ -7,39 +7,34 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
-from scipy import linalg
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
 
 from gdcore._native import SCORES, SQUARED
 from gdcore.encoding.columns import Columns
-from gdcore.encoding.faults import PLAIN_REMEDIES, checked_moments
-from gdcore.encoding.frames import Table, in_precision_of
+from gdcore.encoding.faults import PLAIN_REMEDIES
+from gdcore.encoding.frames import Table, in_precision_of, names_of
 from gdcore.encoding.parts import threads_for
 from gdcore.linear_map import LinearMap
-from gdcore.objective import EPSILON, FLOAT32_SIZES
-from gdcore.sources.block import Block, Extent, Hypothesis, stack
-from gdcore.sources.moments import Moments
-from gdcore.sources.source import Source
+from gdcore.sources.block import Block, Extent, Hypothesis
+from gdcore.transformers.spectrum import by_covariance, by_svd
 from gdcore.transformers.transformer import Transformer
 
 MOST_CELLS = 1 << 28  # of the covariance matrix, or of a wide table: 2 GB
-PILOT_ROWS = 1024
-SMALL_CELLS = 1 << 22  # a table that takes no time in float64
 
 
 @dataclass(eq=False, repr=False)
 class PCA(ClassNamePrefixFeaturesOutMixin, Transformer):
     """``(X - mean_) @ components_.T``: the coordinates along the directions in which the rows vary most.
 
-    The directions come from the covariance matrix, in one pass, or from the SVD where columns outnumber rows.
-    Attributes and signs are scikit-learn's.
+    The directions come from the covariance matrix, or from the SVD where columns outnumber rows. Small variances
+    keep their digits beside huge ones. Attributes and signs are scikit-learn's.
 
     Parameters
     ----------
     n_components : int, float or None
         How many directions to keep: a count, a share of the variance between 0 and 1, or all.
     whiten : bool
-        Scale each coordinate to a variance of 1.
+        Scale each coordinate to a variance of 1. One that varies only by rounding becomes 0.
     n_threads : int, optional
 
     Examples
@@ -64,10 +59,11 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer):
             raise ValueError(
                 f"X is {rows:,} x {width:,}. PCA's limit on columns x min(rows, columns) is {MOST_CELLS:,}."
             )
-        mean, squares, components = (_by_svd if wide else _by_covariance)(blocks, columns)
-        variances = np.maximum(squares[:most], 0) / (rows - 1)
-        shares = variances / (variances.sum() or 1)
         count = most if self.n_components is None else self.n_components
+        wanted = int(count) + 1 if isinstance(count, Integral) else most  # one more, for noise_variance_
+        mean, deviations, components = (by_svd if wide else by_covariance)(blocks, columns, extent, wanted)
+        variances = deviations[:most] ** 2 * (rows / (rows - 1))
+        shares = variances / (variances.sum() or 1)
         if not isinstance(count, Integral):
             count = min(int(np.searchsorted(np.cumsum(shares), count, side="right")) + 1, most)
         components = components[:count]
@@ -76,7 +72,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer):
             mean_=mean, components_=components * signs[:, None], n_components_=int(count), n_samples_=rows,
             explained_variance_=variances[:count], explained_variance_ratio_=shares[:count],
             singular_values_=np.sqrt(variances[:count] * (rows - 1)),
-            noise_variance_=float(variances[count:].mean()) if count < most else 0.0, _learnt_columns=columns,
+            noise_variance_=float(variances[count:].mean()) if count < most else 0.0,
+            _rank=int(np.count_nonzero(variances[:count])), _learnt_columns=columns,
         )  # fmt: skip
         return self
 
@@ -87,28 +84,33 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer):
         return self._project(X, columns, weights, -weights @ self.mean_)
 
     def inverse_transform(self, X: Any) -> Any:
-        """The rows that have these coordinates."""
-        sizes = self._sizes()
-        return self._project(X, Columns(len(sizes)), self.components_.T * sizes, self.mean_)
+        """The rows that have these coordinates. Columns named as `transform` names them go by name."""
+        sizes, names = self._sizes(), tuple(self.get_feature_names_out())
+        return self._project(X, Columns(len(sizes)), self.components_.T * sizes, self.mean_, names)
 
     @property
     def _n_features_out(self) -> int:
         return len(self.components_)
 
     def _sizes(self) -> np.ndarray:
-        """What whitening divides by. A variance that is only rounding counts as 0, and is not blown up."""
-        rounding = self._columns.count * EPSILON * self.explained_variance_[0]
+        """What whitening divides by. Beyond the rank there is only rounding, which is not blown up."""
+        self._check_fitted()
         if not self.whiten:
             return np.ones(self.n_components_)
-        return np.sqrt(self.explained_variance_) * (self.explained_variance_ > rounding)
+        return np.sqrt(self.explained_variance_) * (np.arange(self.n_components_) < self._rank)
 
-    def _project(self, X: Any, columns: Columns, weights: np.ndarray, intercepts: np.ndarray) -> Any:
+    def _project(
+        self, X: Any, columns: Columns, weights: np.ndarray, intercepts: np.ndarray, names: tuple[str, ...] = ()
+    ) -> Any:
+        """A table that has any of `names` is matched by them instead."""
         hypothesis, threads = Hypothesis(SQUARED, len(weights), double=True), threads_for(X, self.n_threads)
         parameters = np.column_stack([weights, intercepts])
         linear_map = LinearMap("PCA", columns, hypothesis, parameters, threads, PLAIN_REMEDIES)
 
         def project(table: Table, start: int) -> np.ndarray:
-            return in_precision_of(linear_map.apply(table, start, SCORES), table)
+            named = names and not set(names).isdisjoint(names_of(table) or ())
+            chosen = linear_map._replace(columns=Columns(len(names), names)) if named else linear_map
+            return in_precision_of(chosen.apply(table, start, SCORES), table)
 
         return self._for_rows(X, project, len(weights))
 
@@ -125,48 +127,3 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer):
                 f"n_components must be a share between 0 and 1, None, or a count from 1 to {most} "
                 f"(n_samples={rows}, n_features={width}), not {wanted!r}."
             )
-
-
-Decomposition = tuple[np.ndarray, np.ndarray, np.ndarray]  # the mean; sums of squares, falling; their directions
-Scatter = tuple[float, np.ndarray, np.ndarray]  # the rows' count, their mean, and the sum of outer products about it
-
-
-def _scatter(block: Block) -> Scatter:
-    """Summed about the mean of a few rows from all over the block, which is near enough to lose no digits."""
-    shift, double = np.zeros(block.X.shape[1]), True
-    if not block.sparse:
-        pilot = Moments.of(block.take(slice(None, None, len(block) // PILOT_ROWS + 1)))
-        shift = pilot.mean.astype(block.X.dtype).astype(np.float64)
-        # float32 resolves variances down to 1e-6 of the largest, so columns must be alike in size.
-        spreads = np.sqrt(pilot.variance[pilot.variance > 0])
-        alike = len(spreads) and FLOAT32_SIZES[0] < spreads.max() < min(FLOAT32_SIZES[1], 100 * spreads.min())
-        double = block.X.size < SMALL_CELLS or not alike
-    gram = block.gram(shift, double)
-    sums = gram[-1, :-1]
-    return len(block), shift + sums / len(block), gram[:-1, :-1] - np.outer(sums, sums / len(block))
-
-
-def _merge(a: Scatter, b: Scatter) -> Scatter:
-    rows, distance = a[0] + b[0], b[1] - a[1]
-    return (
-        rows,
-        a[1] + distance * (b[0] / rows),
-        a[2] + b[2] + np.outer(distance, distance * (a[0] * b[0] / rows)),
-    )
-
-
-def _by_covariance(blocks: Source[Block], columns: Columns) -> Decomposition:
-    with np.errstate(invalid="ignore", over="ignore"):
-        _, mean, scatter = blocks.reduce(_scatter, _merge)
-    if not np.isfinite(scatter).all():
-        checked_moments(blocks, columns, PLAIN_REMEDIES)
-        raise ValueError("X has values too large to square in float32. Pass it as float64.")
-    squares, directions = np.linalg.eigh(scatter)
-    return mean, squares[::-1], directions.T[::-1]
-
-
-def _by_svd(blocks: Source[Block], columns: Columns) -> Decomposition:
-    mean = checked_moments(blocks, columns, PLAIN_REMEDIES).mean
-    rows = np.asarray(stack(blocks.collect(lambda block: block)).X - mean)
-    _, sizes, directions = linalg.svd(rows, full_matrices=False, overwrite_a=True, check_finite=False)
-    return mean, sizes**2, directions

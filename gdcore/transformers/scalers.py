@@ -14,8 +14,9 @@ from gdcore.encoding.faults import PLAIN_REMEDIES, checked_moments
 from gdcore.encoding.frames import Table
 from gdcore.encoding.parts import threads_for
 from gdcore.sources.block import Block
-from gdcore.sources.moments import Moments
+from gdcore.sources.moments import ROUNDING, Moments
 from gdcore.sources.source import MemorySource
+from gdcore.transformers.spectrum import SINGLE_ROUNDING
 from gdcore.transformers.transformer import Transformer
 
 Terms = tuple[Any, Any, Any, Any]  # of (x - before) / divisor * factor + after
@@ -24,6 +25,7 @@ UNBOUNDED = (-np.inf, np.inf)
 
 class Scaler(OneToOneFeatureMixin, Transformer):
     _moments: Moments
+    _single: bool  # whether all the rows measured were float32
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Measure the columns of an array, a frame, a Stream or a Dask collection."""
@@ -52,17 +54,28 @@ class Scaler(OneToOneFeatureMixin, Transformer):
         self._check_fitted()
         return self._moments
 
+    @property
+    def _varies(self) -> np.ndarray:
+        """Whether each column's range is more than rounding, as that of 0.3 and 0.1 + 0.2 is not."""
+        moments = self._fitted_moments
+        rounding = (SINGLE_ROUNDING if self._single else ROUNDING) * np.abs(moments.mean)
+        return moments.highest - moments.lowest > 2 * rounding
+
     def _measure(self, X: Any, weights: Any, resumes: bool) -> Self:
         self._check_options()
         blocks, columns = self._blocks(X, weights, self._columns if resumes else None)
         if (block := blocks.in_memory()) is not None and block.sparse:
             self._check_sparse()
-        moments = checked_moments(blocks, columns, PLAIN_REMEDIES)
+        moments, single = blocks.reduce(
+            lambda block: (Moments.of(block), block.X.dtype == np.float32), lambda a, b: (a[0].merge(b[0]), a[1] & b[1])
+        )
+        if not moments.finite:
+            checked_moments(blocks, columns, PLAIN_REMEDIES)
         if resumes:
-            moments = self._moments.merge(moments)
+            moments, single = self._moments.merge(moments), self._single and single
         if not moments.weight:
             raise ValueError("The rows' weights must not all be zero.")
-        self.__dict__.update(_moments=moments, _learnt_columns=columns)
+        self.__dict__.update(_moments=moments, _single=single, _learnt_columns=columns)
         return self
 
     def _rescale(self, X: Any, inverse: bool) -> Any:
@@ -139,7 +152,7 @@ class StandardScaler(Scaler):
 
     @property
     def scale_(self) -> np.ndarray | None:
-        return None if self.var_ is None else np.where(self._moments.varies, np.sqrt(self.var_), 1.0)
+        return None if self.var_ is None else np.where(self._moments.varies & self._varies, np.sqrt(self.var_), 1.0)
 
     def _terms(self) -> Terms:
         return self.mean_ if self.with_mean else 0.0, self.scale_ if self.with_std else 1.0, 1.0, 0.0
@@ -184,15 +197,19 @@ class MinMaxScaler(Scaler):
 
     @property
     def scale_(self) -> np.ndarray:
-        return (self.feature_range[1] - self.feature_range[0]) / _or_one(self.data_range_)
+        return (self.feature_range[1] - self.feature_range[0]) / self._divisor
 
     @property
     def min_(self) -> np.ndarray:
         return self.feature_range[0] - self.data_min_ * self.scale_
 
+    @property
+    def _divisor(self) -> np.ndarray:
+        return np.where(self._varies, self.data_range_, 1.0)
+
     def _terms(self) -> Terms:
         low, high = self.feature_range
-        return self.data_min_, _or_one(self.data_range_), high - low, low
+        return self.data_min_, self._divisor, high - low, low
 
     def _bounds(self) -> tuple[float, float]:
         return self.feature_range if self.clip else UNBOUNDED
@@ -200,7 +217,3 @@ class MinMaxScaler(Scaler):
     def _check_options(self) -> None:
         if np.shape(self.feature_range) != (2,) or not -np.inf < self.feature_range[0] < self.feature_range[1] < np.inf:
             raise ValueError(f"feature_range must be a low and then a higher number, not {self.feature_range!r}.")
-
-
-def _or_one(sizes: np.ndarray) -> np.ndarray:
-    return np.where(sizes > 0, sizes, 1.0)
