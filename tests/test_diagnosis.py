@@ -145,3 +145,53 @@ def test_overfitting_is_reported_and_the_advice_helps():
     helped = clone(model).set_params(l2=1.0).fit(X[:60], y[:60], **validation)
     assert helped.history_.val_loss[-1] < model.history_.val_loss[-1] / 1.5
     assert not LogisticRegression().fit(X[:700, :5], y[:700], X_val=X[700:, :5], y_val=y[700:]).diagnosis_.overfitting
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"learning_rate": 1e-8},
+        {"learning_rate": 1e-10, "max_iter": 20},
+        {"learning_rate": 5e-8, "max_iter": 2000},
+        {"learning_rate": 1e-8, "momentum": 0.9},
+        {"learning_rate": 1e-8, "batch_size": 32, "max_iter": 10},
+        {"learning_rate": 0},
+    ],
+)
+def test_raw_california_housing_is_told_to_scale_its_columns(options, reference_data):
+    path = reference_data / "real" / "california_housing.csv"
+    X, y = gdcore.read_table(path, "median_house_value", drop="ocean_proximity", drop_missing=True)
+    diagnosis = diagnosis_of(LinearRegression(random_state=0, **options), X, y)
+    assert diagnosis.status == "stalled" and "'total_rooms'" in str(diagnosis) and "scale the" in str(diagnosis)
+
+
+@pytest.mark.parametrize("batch_size", [None, 16])
+@pytest.mark.parametrize(("model", "classes"), MODELS)
+def test_a_brisk_fall_along_a_wide_column_does_not_hide_a_stall(model, classes, batch_size):
+    X, y = made_up(400, 3, classes, strength=3)
+    model = model(learning_rate=1e-11, batch_size=batch_size, max_iter=50, random_state=0)
+    assert "column 0 is" in str(diagnosis_of(model, X * [1e4, 1, 1], y))
+
+
+@pytest.mark.parametrize("max_iter", [1, 2, 100])
+@pytest.mark.parametrize("batch_size", [None, 16])
+def test_a_rate_of_zero_is_a_stall(batch_size, max_iter):
+    model = LinearRegression(learning_rate=0, batch_size=batch_size, max_iter=max_iter, random_state=0)
+    diagnosis = diagnosis_of(model, *made_up(400, 5, 0))
+    assert diagnosis.status == "stalled" and "learning_rate=0 is far too small" in str(diagnosis)
+
+
+def test_a_warm_up_from_zero_is_no_stall():
+    rate = gdcore.CosineDecay(0.0, 100, warmup_target=0.1, warmup_steps=100_000)
+    model = LinearRegression(learning_rate=rate, max_iter=3, tol=None)
+    assert model.fit(*made_up(400, 5, 0)).diagnosis_.status == "stopped"
+
+
+@pytest.mark.parametrize("max_iter", [1, 2, 5, 30])
+@pytest.mark.parametrize(("model", "classes", "rate"), [(LinearRegression, 0, 0.03), (LogisticRegression, 2, 3.0)])
+def test_mini_batches_that_end_worse_than_a_constant_overshoot(model, classes, rate, max_iter):
+    X, y = made_up(2000, 10, classes, strength=0.1)
+    model = model(learning_rate=rate, batch_size=1, max_iter=max_iter, random_state=0)
+    diagnosis = diagnosis_of(model, X, y)
+    assert model.history_.loss[-1] > (np.log(2) if classes else y.var())
+    assert diagnosis.status == "overshooting" and diagnosis.suggested_learning_rate < rate

@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from gdcore._native import SQUARED
+from gdcore.objective import CentredObjective
 from gdcore.reports.advice import Advice, rounded
 from gdcore.reports.diagnosis import Diagnosis
 from gdcore.solvers.driver import Run
@@ -21,6 +22,7 @@ HORIZON = 10_000  # iterations; a minimum that is further off than both of these
 HORIZON_RUNS = 20
 MATERIAL = 0.05  # of what there is to gain: a gap that is worth an alarm
 NOISY_MATERIAL = 0.25  # the same for the height at which mini-batches hover
+USELESS = 1.01  # times the loss of the best constant
 BLOWN_UP = 10  # times the first loss
 EDGE = 0.98  # of the largest stable rate, which is measured to about that
 LONG_RUN = 100  # iterations, beside which an examination costs little
@@ -52,19 +54,19 @@ class Examination:
         )
 
     def finding(self) -> Finding:
-        if not self._history.learning_rate.any():  # it was told to stand still
+        if len(self._losses) == 1 and not self._rate and self._solver.steps.tol is None:  # it only measures the loss
             return None
         if self._solver.is_noisy:
-            return self._of_mini_batches()
+            return self._of_mini_batches() or self._out_of_reach()
         if self._state.step <= 2:  # too short to show a trend, so look at where it ended
             self._losses = np.append(self._losses, self._final_loss)
             if not self._losses[-1] <= RUNAWAY * max(self._losses[0], self._problem.zero_loss):
                 return self.divergence()
-        return self._of_full_batches()
+        return self._of_full_batches() or self._out_of_reach()
 
     def blow_up(self) -> Diagnosis | None:
         """A loss far above where training began needs no trend, so this serves the shortest runs too."""
-        start = max(self._state.memory["first_loss"], self._problem.zero_loss)
+        start = self._first_loss
         if self._solver.steps.automatic or self._losses[-1] <= BLOWN_UP * start or self._rate <= self._advice.stable:
             return None
         opening = f"Training is overshooting, with a loss that has jumped from {start:.3g} to {self._losses[-1]:.3g}"
@@ -98,19 +100,47 @@ class Examination:
     def _of_mini_batches(self) -> Finding:
         """At a steady rate, the loss hovers about ``rate * |batch gradient|^2 / 4`` above its minimum."""
         steps, problem, loss = self._solver.steps, self._problem, float(self._losses[-1])
-        if len(self._losses) < 3 or steps.automatic:
-            return self.blow_up()
+        if steps.automatic:
+            return None
         noise = self._rate * self._history.gradient_norm[-1] ** 2 / (4 * (1 - steps.momentum))
-        null_loss = problem.null_model[1]
+        null_loss, has_trend = problem.null_model[1], len(self._losses) >= 3
+        if problem.loss == SQUARED and has_trend and (np.diff(self._losses) > 0).all() and self._is_unstable:
+            return self.divergence()
+        if self._is_useless:
+            rose = (np.diff([self._first_loss, *self._losses, self._final_loss]) > 0).any()
+            if (rose or loss - null_loss < 4 * noise) and self._rate > self._advice.suggested:
+                opening = f"Training is overshooting, with a loss above the {null_loss:.3g} of the best constant"
+                return self._advice.too_large("overshooting", opening)
+        if not has_trend:
+            return self.blow_up()
         loud = noise > NOISY_MATERIAL * max(null_loss - loss, loss) / 2
         if not (loud or (self._is_flat and (self._affordable or loss > 0.98 * null_loss))):
             return None
-        if problem.loss == SQUARED and self._rate > self._advice.stable and (np.diff(self._losses) > 0).all():
-            return self.divergence()
         gap = self._recent[1:].mean() - self._lowest
         if gap < 4 * noise:
             return self._overshooting() if gap > NOISY_MATERIAL * self._to_gain else None
         if gap > MATERIAL * self._to_gain and gap > self._pace * self._horizon:
+            return self._stalled(gap)
+        return None
+
+    def _out_of_reach(self) -> Diagnosis | None:
+        """A loss that falls briskly along wide columns can hide narrow ones, whose weights will never arrive.
+
+        Along a column of curvature h, a weight needs about ``1 / (rate * h)`` steps, and gains ``gradient^2 / 2h``.
+        """
+        steps, problem, state = self._solver.steps, self._problem, self._state
+        warming_up = callable(steps.learning_rate) and (np.diff(self._history.learning_rate[-2:]) > 0).all()
+        if steps.automatic or warming_up or not (self._affordable or self._is_useless):
+            return None
+        objective = CentredObjective(problem)
+        curvatures = problem.most_curvature * np.append(objective.spread, 1)
+        steps_in_horizon = self._horizon * state.step / state.iteration
+        slow = objective.free & (self._rate * steps_in_horizon * (curvatures + problem.l2) < 1 - steps.momentum)
+        if not slow.any():
+            return None
+        _, loss, gradient = objective.evaluate(state.about(objective.centre))
+        gain = (gradient[:, slow] ** 2 / (2 * (curvatures[slow] + problem.l2))).sum()
+        if gain > MATERIAL * loss and min(gain, gap := loss - self._lowest) > MATERIAL * self._to_gain:
             return self._stalled(gap)
         return None
 
@@ -122,7 +152,7 @@ class Examination:
     def _stalled(self, gap: float) -> Diagnosis:
         opening = f"Training stalled at a loss of {self._losses[-1]:.6g}, where {self._lowest:.3g}"
         opening += " is the minimum" if self._solver.minimum.verdict == "converged" else " or less is possible"
-        if self._pace > 0:
+        if 0 < self._pace < gap / self._horizon:
             opening += f", over {rounded(gap / self._pace)} iterations away at this pace"
         return self._advice.too_slow(opening, self._decayed)
 
@@ -143,6 +173,18 @@ class Examination:
         Where an examination would cost more than the run, the loss must be all but still.
         """
         return bool(self._pace * self._horizon < self._losses[-1] * (1 if self._affordable else MATERIAL))
+
+    @property
+    def _is_useless(self) -> bool:
+        """Whether the last iteration, or the weights that it left, did worse than the best constant."""
+        limit = USELESS * self._problem.null_model[1]
+        if self._losses[-1] > limit:  # a first iteration's loss is mostly that of its start
+            return len(self._losses) > 1 or self._final_loss > limit
+        return self._problem.is_small and self._final_loss > limit
+
+    @property
+    def _first_loss(self) -> float:
+        return float(max(self._state.memory["first_loss"], self._problem.zero_loss))
 
     @property
     def _is_unstable(self) -> bool:
