@@ -93,7 +93,7 @@ class Scales:
                 raise ValueError("PCA's columns differ too much in size. Scale them first, with StandardScaler.")
             deviations, directions = deviations * (work[0] / work[1]), left.T
             # The last digit of a weight on a huge column could swamp a small coordinate, so decorrelate them.
-            triangle = np.linalg.qr(factor @ directions[:rank].T, mode="r")
+            triangle = linalg.qr(factor @ directions[:rank].T, mode="r", check_finite=False)[0][:rank]
             leaks = triangle / triangle.diagonal()[:, None]
             directions[:rank] = linalg.solve_triangular(leaks, directions[:rank], trans="T")
         deviations[rank:] = 0
@@ -129,7 +129,8 @@ def by_svd(blocks: Source[Block], columns: Columns, extent: Extent, wanted: int)
     rows = np.asarray(stack(blocks.collect(lambda block: block)).X - moments.mean)
     rows *= scales.varies / np.sqrt(extent.rows)
     svd = partial(linalg.svd, full_matrices=False, check_finite=False)
-    return scales.plain(*svd(rows)[1:], wanted, RESOLVED) or scales.graded(*svd(rows * scales.inverse)[1:])
+    _, deviations, directions = svd(rows)
+    return scales.plain(deviations, directions, wanted, RESOLVED) or scales.graded(*svd(rows * scales.inverse)[1:])
 
 
 def _principal(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
