@@ -181,9 +181,10 @@ def test_a_rate_of_zero_is_a_stall(batch_size, max_iter):
     assert diagnosis.status == "stalled" and "learning_rate=0 is far too small" in str(diagnosis)
 
 
-def test_a_warm_up_from_zero_is_no_stall():
-    rate = gdcore.CosineDecay(0.0, 100, warmup_target=0.1, warmup_steps=100_000)
-    model = LinearRegression(learning_rate=rate, max_iter=3, tol=None)
+@pytest.mark.parametrize("max_iter", [1, 3])
+def test_a_warm_up_from_zero_is_no_stall(max_iter):
+    rate = gdcore.CosineDecay(0.0, 100, warmup_target=0.1, warmup_steps=100)
+    model = LinearRegression(learning_rate=rate, max_iter=max_iter, tol=None)
     assert model.fit(*made_up(400, 5, 0)).diagnosis_.status == "stopped"
 
 
