@@ -5,6 +5,7 @@ import os
 import pickle
 import signal
 import time
+import uuid
 
 import dask
 import dask.array as da
@@ -14,9 +15,12 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from reference import gap, made_up
+from scipy import sparse
+from sklearn.pipeline import make_pipeline
 
 import gdcore
 from gdcore import LinearRegression, LogisticRegression, SoftmaxRegression
+from gdcore.encoding.parts import open_parts
 
 UNEVEN = (1, 0, 7000, 30, 0, 4969)
 
@@ -32,6 +36,18 @@ def cluster():
 def client(cluster):
     with Client(cluster) as client:
         yield client
+
+
+@pytest.fixture(params=["local", "cluster"])
+def scheduler(request):
+    if request.param == "cluster":
+        request.getfixturevalue("client")
+
+
+@pytest.fixture(autouse=True)
+def several_items(monkeypatch):
+    """These tables are so small that their partitions would all be joined into one."""
+    monkeypatch.setattr("gdcore.encoding.partitions.JOINED_CELLS", 3000)
 
 
 def sorted_table(classes, dtype=np.float64):
@@ -132,3 +148,119 @@ def test_without_a_client_it_uses_the_local_scheduler():
         LogisticRegression(batch_size=10).fit(*lazy)
     with pytest.raises(ValueError, match="12,000 rows, but y has 11,999"):
         LogisticRegression().fit(lazy[0], lazy[1][1:])
+
+
+def plane(rows=4000):
+    """y = 2a - 3b, but for rows of weight 0."""
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.standard_normal((rows, 3)), columns=["a", "b", "c"]).assign(k=rng.integers(50, size=rows))
+    return frame.assign(y=2 * frame.a - 3 * frame.b + 100 * (frame.c > 1), w=(frame.c <= 1) * 1.0)
+
+
+def parquet_folder(folder):
+    frame = plane().assign(**{f"unused {i}": 0.5 for i in range(20)})
+    dd.from_pandas(frame, 6).to_parquet(folder)
+    return frame
+
+
+KEYS = pd.DataFrame({"k": range(50), "other": 1.0})
+REORDERINGS = {
+    "as read": lambda t: t,
+    "filter": lambda t: t[t.k > 10],
+    "set_index": lambda t: t.set_index("k"),
+    "merge": lambda t: t.merge(dd.from_pandas(KEYS, 5), on="k", broadcast=False),
+    "sort": lambda t: t.sort_values("k"),
+    "shuffle and filter": lambda t: (u := t.shuffle("k"))[u.a > -1].fillna(0),
+    "shuffle by tasks": lambda t: t.shuffle("k", shuffle_method="tasks"),
+    "at random": lambda t: t.map_partitions(lambda part: part.sample(frac=1)),
+}
+
+
+@pytest.mark.parametrize("parquet", [False, True], ids=["memory", "parquet"])
+@pytest.mark.parametrize("reorder", REORDERINGS)
+def test_rows_keep_their_own_targets_and_weights(scheduler, reorder, parquet, tmp_path):
+    if parquet:
+        parquet_folder(tmp_path)
+    t = REORDERINGS[reorder](dd.read_parquet(tmp_path) if parquet else dd.from_pandas(plane(), 4))
+    good = t[t.w > 0]
+    model = LinearRegression().fit(t[["a", "b"]], t.y, t.w, X_val=good[["a", "b"]], y_val=good.y)
+    np.testing.assert_allclose(model.coef_, [2, -3])
+    assert model.history_.val_loss[-1] < 1e-20 and model.score(t[["a", "b"]], t.y, t.w) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("reorder", ["set_index", "merge"])
+def test_rows_keep_their_targets_through_a_pipeline(scheduler, reorder):
+    t = REORDERINGS[reorder](dd.from_pandas(plane().query("w > 0"), 8))
+    pipeline = make_pipeline(gdcore.StandardScaler(), gdcore.PCA(), LinearRegression()).fit(t[["a", "b"]], t.y)
+    np.testing.assert_allclose(pipeline.predict(pd.DataFrame({"a": [1, 0], "b": [0, 1]})), [2, -3])
+
+
+def test_arrays_from_separate_shuffles_are_refused_and_the_remedy_works(scheduler):
+    t = dd.from_pandas(plane().query("w > 0"), 8).set_index("k")
+    with pytest.raises(ValueError, match=r"X and y come from separate runs.*persist the dataframe"):
+        LinearRegression().fit(t[["a", "b"]].values, t.y.values)
+    t = t.persist()
+    np.testing.assert_allclose(LinearRegression().fit(t[["a", "b"]].values, t.y.values).coef_, [2, -3])
+
+
+@pytest.mark.parametrize("form", ["frame", "shuffled frame", "array"])
+def test_each_partition_is_computed_once(scheduler, form, tmp_path):
+    def visit(part):
+        (tmp_path / uuid.uuid4().hex).touch()
+        return part
+
+    if form == "array":
+        t = da.from_array(plane()[["a", "b", "y", "w"]].to_numpy(), (500, 4)).map_blocks(visit, meta=np.empty((0, 4)))
+        lazy = t[:, :2], t[:, 2], t[:, 3]
+    else:
+        t = dd.from_pandas(plane(), 8).map_partitions(visit, meta=plane()[:0])
+        t = t if form == "frame" else t.shuffle("k")
+        lazy = t[["a", "b"]], t.y, t.w
+    model = LinearRegression().fit(*lazy)
+    assert len(os.listdir(tmp_path)) == 8
+    model.score(*lazy)
+    assert len(os.listdir(tmp_path)) == 16
+
+
+def test_fused_parquet_partitions_are_all_predicted(scheduler, tmp_path):
+    frame = parquet_folder(tmp_path)
+    X = dd.read_parquet(tmp_path)[["a", "b"]].fillna(0)
+    assert X.optimize().npartitions < X.npartitions
+    model = LinearRegression().fit(frame[["a", "b"]], frame.y, frame.w)
+    order = X.compute().index
+    np.testing.assert_allclose(model.predict(X).compute(), (2 * frame.a - 3 * frame.b)[order], atol=1e-12)
+
+
+@pytest.mark.parametrize("form", ["array", "frame"])
+def test_a_lazy_result_keeps_its_persisted_input_alive(client, form):
+    X, y = made_up(4000, 3)
+    lazy = (da.from_array(X, (500, 3)) if form == "array" else dd.from_pandas(pd.DataFrame(X), 8)) + 1
+    lazy = gdcore.StandardScaler().fit_transform(lazy.persist())
+    gc.collect()
+    time.sleep(0.2)  # for the scheduler to hear of any release
+    assert gap(LogisticRegression().fit(lazy, y), (X - X.mean(axis=0)) / X.std(axis=0), y) < 1e-6
+
+
+def test_many_small_partitions_are_joined_alike_on_every_scheduler(cluster):
+    X, y = sorted_table(2)
+    lazy = da.from_array(X, (60, 5)), da.from_array(y, 70)
+    assert len(open_parts(*lazy, needs_y="it").collect(len)) == X.size // 3000
+    local = LogisticRegression().fit(*lazy)
+    with Client(cluster):
+        assert np.array_equal(LogisticRegression().fit(*lazy).coef_, local.coef_) and gap(local, X, y) < 1e-6
+
+
+def test_dataframes_partitioned_unlike_each_other_go_by_position():
+    frame = plane()
+    lazy = dd.from_pandas(frame[["a", "b"]], 3), dd.from_pandas(frame.y, 7), dd.from_pandas(frame.w, 2)
+    np.testing.assert_allclose(LinearRegression().fit(*lazy).coef_, [2, -3])
+
+
+def test_sparse_chunks_and_unlike_categories_are_joined():
+    X, y = made_up(300, 3, 0)
+    expected = np.linalg.lstsq(np.c_[X, np.ones(300)], y)[0][:3]
+    chunks = da.from_array(X, (50, 3)).map_blocks(sparse.csr_array)
+    np.testing.assert_allclose(LinearRegression().fit(chunks, y).coef_, expected, rtol=1e-4)
+    t = dd.from_pandas(pd.DataFrame({"shop": list("aabbcc"), "y": [1, 1, 2, 2, 4, 4]}), 3).astype({"shop": "category"})
+    model = LinearRegression().fit(t[["shop"]], t.y)
+    np.testing.assert_allclose(model.predict(pd.DataFrame({"shop": list("abc")})), [1, 2, 4])

@@ -3,58 +3,79 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from itertools import accumulate, pairwise
+from itertools import accumulate, starmap, zip_longest
 from typing import Any
+from uuid import uuid4
 
 import dask
 import dask.array as da
 import numpy as np
+from dask.array.dispatch import concatenate_lookup
 from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task, TaskRef
 
 from gdcore.encoding.faults import counting_from_here
+from gdcore.encoding.graphs import one_graph
 from gdcore.sources.dask import DaskSource, task
 
+JOINED_CELLS = 1 << 21  # smaller partitions are joined up to this, where a pass costs about as much as its task
 
-def _partitions(collection: Any) -> tuple[list[Delayed], list[float]]:
-    """The partitions, and their lengths, which may be NaN."""
-    if isinstance(collection, da.Array):
-        if any(count > 1 for count in collection.numblocks[1:]):
-            collection = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
-        return list(collection.to_delayed().ravel()), list(collection.chunks[0])
-    if not hasattr(collection, "npartitions"):
-        raise TypeError(f"gdcore takes Dask arrays and dataframes, not {type(collection).__name__}.")
-    return list(collection.to_delayed()), [np.nan] * collection.npartitions
+Span = tuple[int, int]
+Held = tuple[list[Delayed], list[int]]  # partitions, and the positions of their edges
 
 
-def _count_rows(partition: Any) -> int:
-    return int(partition.shape[0])
+def aligned_partitions(X: Any, y: Any, weights: Any) -> DaskSource[tuple[Any, Any, Any, int]]:
+    """(X, y, weights, position of the first row) for runs of X's partitions. The runs depend on X alone."""
+    given = {"X": X, "y": y, "sample_weight": weights}
+    held = _persisted({name: values for name, values in given.items() if dask.is_dask_collection(values)})
+    spans = _spans(held["X"][1], len(X.columns) if hasattr(X, "columns") else X.shape[-1])
+    pieces = (_cut_at(spans, name, values, held.get(name)) for name, values in given.items())
+    return DaskSource(list(map(task(_as_tuple), *pieces, (start for start, _ in spans))))
 
 
-def _persisted(collection: Any) -> tuple[list[Delayed], list[int]]:
-    """The partitions, each computed once, and the positions of their edges."""
-    partitions, lengths = _partitions(collection)
-    partitions = list(dask.persist(*partitions, optimize_graph=False))
-    if np.isnan(lengths).any():
-        lengths = list(DaskSource(partitions).collect(_count_rows))
-    return partitions, list(accumulate(map(int, lengths), initial=0))
+def _persisted(collections: dict[str, Any]) -> dict[str, Held]:
+    """Each partition computed once, and all of them together."""
+    graph, found = one_graph(collections)
+    layers = HighLevelGraph.from_collections(layer := f"gdcore-{uuid4().hex}", graph)
+    lazy = {name: [Delayed(key, layers, layer=layer) for key in keys] for name, (keys, _) in found.items()}
+    partitions = dask.persist(lazy, optimize_graph=False)[0]
+    lengths = {name: found[name].lengths for name in found}
+    if unknown := [name for name in found if np.isnan(lengths[name]).any()]:
+        side_by_side = zip_longest(*(partitions[name] for name in unknown))
+        counts = dask.compute(*starmap(task(_count_rows), side_by_side), optimize_graph=False)
+        lengths.update(zip(unknown, map(list, zip(*counts, strict=True)), strict=True))
+    return {name: (partitions[name], list(accumulate(map(int, lengths[name]), initial=0))) for name in found}
 
 
-def _join(cuts: list[tuple[int, int]], *partitions: Any) -> np.ndarray:
-    return np.concatenate([np.asarray(part)[a:b] for part, (a, b) in zip(partitions, cuts, strict=True)])
+def _count_rows(*partitions: Any) -> list[int]:
+    return [0 if partition is None else partition.shape[0] for partition in partitions]
 
 
-def _cut_at(values: Any, name: str, spans: list[tuple[int, int]]) -> list[Any]:
+def _spans(edges: list[int], columns: float) -> list[Span]:
+    if not edges[-1]:
+        raise ValueError("X has no rows.")
+    first, second, *others = dict.fromkeys(edges)
+    spans = [(first, second)]
+    for edge in others:
+        start, stop = spans[-1]
+        if (edge - start) * columns <= JOINED_CELLS:
+            spans[-1] = start, edge
+        else:
+            spans.append((stop, edge))
+    return spans
+
+
+def _cut_at(spans: list[Span], name: str, values: Any, held: Held | None) -> list[Any]:
     if values is None or np.isscalar(values):
         return [values] * len(spans)
-    if dask.is_dask_collection(values):
-        partitions, edges = _persisted(values)
-    else:
+    if held is None and not hasattr(values, "iloc"):
         values = np.asarray(values)
-        partitions, edges = [], [0, len(values)]
+    partitions, edges = held or ([], [0, len(values)])
     if edges[-1] != spans[-1][1]:
         raise ValueError(f"X has {spans[-1][1]:,} rows, but {name} has {edges[-1]:,}.")
-    if not partitions:
-        return [task(values[start:stop]) for start, stop in spans]
+    if held is None:
+        return [task(_rows(values, *span)) for span in spans]
     pieces = []
     for start, stop in spans:
         first, last = np.searchsorted(edges, [start, stop - 1], side="right") - 1
@@ -64,19 +85,23 @@ def _cut_at(values: Any, name: str, spans: list[tuple[int, int]]) -> list[Any]:
     return pieces
 
 
+def _rows(values: Any, start: int, stop: int) -> Any:
+    return values if not start and stop >= values.shape[0] else getattr(values, "iloc", values)[start:stop]
+
+
+def _join(cuts: list[Span], *partitions: Any) -> Any:
+    pieces = [_rows(partition, *cut) for partition, cut in zip(partitions, cuts, strict=True)]
+    if len(pieces) == 1:
+        return pieces[0]
+    if hasattr(pieces[0], "iloc"):
+        from dask.dataframe.dispatch import concat
+
+        return concat(pieces, uniform=True)
+    return concatenate_lookup.dispatch(type(max(pieces, key=lambda p: getattr(p, "__array_priority__", 0))))(pieces)
+
+
 def _as_tuple(*items: Any) -> tuple[Any, ...]:
     return items
-
-
-def aligned_partitions(X: Any, y: Any, weights: Any) -> DaskSource[tuple[Any, Any, Any, int]]:
-    """(X, y, weights, position of the first row) for each partition of X that has rows."""
-    partitions, edges = _persisted(X)
-    if not edges[-1]:
-        raise ValueError("X has no rows.")
-    filled = [(part, span) for part, span in zip(partitions, pairwise(edges), strict=True) if span[0] < span[1]]
-    spans = [span for _, span in filled]
-    pieces = zip(filled, _cut_at(y, "y", spans), _cut_at(weights, "sample_weight", spans), strict=True)
-    return DaskSource([task(_as_tuple)(part, y, weights, span[0]) for (part, span), y, weights in pieces])
 
 
 def float_type(X: Any) -> type[np.floating[Any]]:
@@ -92,7 +117,9 @@ def map_lazily(function: Callable[[Any, int], np.ndarray], X: Any, tail: tuple[i
         result = counting_from_here(function, partition) if np.isnan(start) else function(partition, int(start))
         return result.astype(dtype, copy=False)
 
-    partitions, lengths = _partitions(X)
-    pieces = zip(map(task(apply), partitions, accumulate(lengths, initial=0)), lengths, strict=True)
-    arrays = [da.from_delayed(piece, (length, *tail), dtype) for piece, length in pieces]
-    return da.concatenate(arrays, allow_unknown_chunksizes=True)
+    graph, found = one_graph({"X": X}, keep_arrays=True)
+    name, (keys, lengths) = f"gdcore-{uuid4().hex}", found["X"]
+    for i, (key, start) in enumerate(zip(keys, accumulate(lengths, initial=0), strict=False)):
+        chunk = (name, i) + (0,) * len(tail)
+        graph[chunk] = Task(chunk, apply, TaskRef(key), start)
+    return da.Array(graph, name, (tuple(lengths), *((size,) for size in tail)), meta=np.empty((0, *tail), dtype))
