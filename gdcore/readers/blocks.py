@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,22 +14,27 @@ from gdcore.readers.records import COMMENT, SPACES, Record, records
 from gdcore.readers.spelling import PADDING, quoted
 
 Types = dict[int, pl.DataType]
+Where = Callable[[int], str]  # a line of a block -> its file and its line there
 
 
 @dataclass(frozen=True)
 class CellBlock:
-    """Rows of a file: a column for each position in a row, and the line on which each row starts."""
+    """Rows of a file: a column for each position in a row, and the line on which each row starts.
 
-    file: str
+    `in_quotes` says, for the columns that have any, which cells spell a missing value but in quotes.
+    """
+
+    where: Where
     columns: list[pl.Series]
     lines: np.ndarray
     next_line: int
+    in_quotes: dict[int, pl.Series]
 
     def place(self, row: int) -> str:
-        return f"{self.file}, line {self.lines[row]}"
+        return self.where(self.lines[row])
 
 
-def decode(data: bytes, file: str, line: int) -> str:
+def decode(data: bytes, where: Where, line: int) -> str:
     """The text of a block that starts on the given line."""
     try:
         return data.decode()
@@ -37,16 +43,36 @@ def decode(data: bytes, file: str, line: int) -> str:
         text = data[start : data.find(b"\n", start)].decode(errors="replace")
         line += data.count(b"\n", 0, start)
         raise ValueError(
-            f"{file}, line {line}: {quoted(text)} is not in the encoding that the file is being read in. "
+            f"{where(line)}: {quoted(text)} is not in the encoding that the file is being read in. "
             "Pass the file's encoding, as in encoding='cp949' or encoding='cp1252'."
         ) from None
 
 
-def parse_block(data: bytes, line: int, layout: Layout, types: Types, file: str) -> CellBlock:
+def parse_block(data: bytes, line: int, layout: Layout, types: Types, where: Where) -> CellBlock:
     """Parse a block that starts on the given line.
 
     The columns in `types` have those types if all their cells allow it. All others are text.
     """
+    frame, lines, n_lines = _parse(data, line, layout, types, where)
+    in_quotes = {}
+    text = {p: cells for p, cells in enumerate(frame) if cells.dtype == pl.String}
+    if text and layout.literal_marks and b'"' in data:
+        # Polars does not say which cells had quotes, so those are changed, and the block is read again.
+        changed = data
+        for mark in {
+            mark for cells in text.values() for mark in cells.filter(cells.is_in(layout.literal_marks)).unique()
+        }:
+            changed = changed.replace(f'"{mark}"'.encode(), b'"x"')
+        if changed != data:
+            again = _parse(changed, line, layout, {}, where)[0]
+            in_quotes = {p: cells.ne_missing(again.to_series(p)) for p, cells in text.items()}
+    block = CellBlock(where, frame.get_columns(), lines, line + n_lines, in_quotes)
+    _check_unnamed_are_empty(block, layout)
+    return block
+
+
+def _parse(data: bytes, line: int, layout: Layout, types: Types, where: Where) -> tuple[pl.DataFrame, np.ndarray, int]:
+    """The rows that have anything in them, the line of each, and the number of lines."""
     frame = None if layout.separator == SPACES else _read(data, layout.separator, layout.width, types)
     # Looking for a quote takes a pass over the block, which a table of numbers is spared.
     text = [] if frame is None else [cells for cells in frame if cells.dtype == pl.String]
@@ -59,13 +85,11 @@ def parse_block(data: bytes, line: int, layout: Layout, types: Types, file: str)
             lines += np.cumsum(breaks) - breaks
     else:
         n_lines = count_byte(data, "\n")
-        frame, lines = _read_untidy(decode(data, file, line), line, layout, types, file)
+        frame, lines = _read_untidy(decode(data, where, line), line, layout, types, where)
     filled = _filled_rows(frame)
     if filled is not None:
         frame, lines = frame.filter(filled), lines[filled]
-    block = CellBlock(file, frame.get_columns(), lines, line + n_lines)
-    _check_unnamed_are_empty(block, layout)
-    return block
+    return frame, lines, n_lines
 
 
 def _read(data: bytes, separator: str, width: int, types: Types) -> pl.DataFrame | None:
@@ -106,10 +130,10 @@ def _is_faithful(frame: pl.DataFrame, text: list[pl.Series], data: bytes, layout
     return bool(count_byte(data, layout.separator) - in_cells == frame.height * (layout.width - 1))
 
 
-def _read_untidy(text: str, line: int, layout: Layout, types: Types, file: str) -> tuple[pl.DataFrame, np.ndarray]:
+def _read_untidy(text: str, line: int, layout: Layout, types: Types, where: Where) -> tuple[pl.DataFrame, np.ndarray]:
     """Write the rows again as Polars expects them, without comments, and refuse those that do not fit."""
     separator = "\t" if layout.separator == SPACES else layout.separator
-    width, extent = layout.width, max(layout.names) + 1
+    width, extent = layout.width, layout.extent
     rows, lines = [], []
     for record in records(text, layout.separator, line):
         cells = record.cells
@@ -117,14 +141,14 @@ def _read_untidy(text: str, line: int, layout: Layout, types: Types, file: str) 
             continue
         if record.open_quote:
             raise ValueError(
-                f"{file}, line {record.line}: a quote in {quoted(record.text)} is never closed. Correct the line."
+                f"{where(record.line)}: a quote in {quoted(record.text)} is never closed. Correct the line."
             )
         if len(cells) != width:
             if len(cells) < extent or record.extent > width:
                 if record.text.strip() in ("```", "\x1a"):  # a code fence, or DOS's end of file
                     continue
                 raise ValueError(
-                    f"{file}, line {record.line}: {quoted(record.text)} has {len(cells)} fields, but the "
+                    f"{where(record.line)}: {quoted(record.text)} has {len(cells)} fields, but the "
                     f"table has {extent}. Correct or delete the line, or pass the right separator if it is "
                     f"not {layout.separator!r}."
                 )
@@ -135,7 +159,7 @@ def _read_untidy(text: str, line: int, layout: Layout, types: Types, file: str) 
         lines.append(record.line)
     frame = _read("\n".join([*rows, ""]).encode(), separator, width, types)
     if frame is None or frame.height != len(lines):
-        raise ValueError(f"{file} cannot be read as a table from line {line} on. Check its separator and encoding.")
+        raise ValueError(f"{where(line)}: the rows from here on cannot be read. Check the separator and encoding.")
     return frame, np.array(lines, dtype=np.int64)
 
 

@@ -7,17 +7,16 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from gdcore.readers.columns import Column, DroppedColumn, TypedRows
-from gdcore.readers.files import check_unchanged
 from gdcore.readers.options import ReadOptions
+from gdcore.readers.paths import Files, check_unchanged
 from gdcore.readers.spool import Spool
-from gdcore.readers.table import FileTable, OnProgress, complete_rows, frame, height, join
+from gdcore.readers.table import FileTable, OnProgress, complete_rows, frame, height, join, parse
 
 Selection = slice | np.ndarray  # rows of a part
 Reader = Callable[[Selection], pl.Series]
@@ -30,9 +29,9 @@ CELL_BYTES = 8
 class Cache:
     """The rows of some files, parsed on first use."""
 
-    def __init__(self, paths: list[Path], options: ReadOptions, directory: str | os.PathLike[str] | None) -> None:
+    def __init__(self, files: Files, options: ReadOptions, directory: str | os.PathLike[str] | None) -> None:
         self.directory = directory
-        self.table = FileTable(paths, options)  # so that a wrong name fails at once
+        self.table = FileTable(files, options)  # so that a wrong name fails at once
         self.lengths: list[int] = []
         self._parts: list[_CachedPart] = []
         self._spool: Spool | None = None
@@ -47,22 +46,24 @@ class Cache:
                 for path, fingerprint in zip(self.table.paths, self.table.fingerprints, strict=True):
                     check_unchanged(path, fingerprint)
                 return
-            table = FileTable(self.table.paths, self.table.options)
-            spool = Spool(self.directory)
-            try:
-                parts = [_CachedPart(rows, table, spool) for rows in _regroup(table.blocks(progress))]
-                if table.options.drop_missing:  # only the final types show all that is missing
-                    for part in parts:
-                        X, y = _read(table, [(part, slice(None))], table.targets)
-                        if (complete := complete_rows([*X, *y])) is not None:
-                            part.visible, part.n_rows = spool.add(complete), len(complete)
-                    if not any(part.n_rows for part in parts):
-                        raise table.nothing_left()
-            except BaseException:
-                spool.close()
-                raise
-            self.table, self._parts, self.lengths = table, parts, [part.n_rows for part in parts]
-            self._spool = spool
+            parse(self.table.files, self.table.options, lambda table: self._fill(table, progress))
+
+    def _fill(self, table: FileTable, progress: OnProgress | None) -> None:
+        spool = Spool(self.directory)
+        try:
+            parts = [_CachedPart(rows, table, spool) for rows in _regroup(table.blocks(progress))]
+            if table.options.drop_missing:  # only the final types show all that is missing
+                for part in parts:
+                    X, y = _read(table, [(part, slice(None))], table.targets)
+                    if (complete := complete_rows([*X, *y])) is not None:
+                        part.visible, part.n_rows = spool.add(complete), len(complete)
+                if not any(part.n_rows for part in parts):
+                    raise table.nothing_left()
+        except BaseException:
+            spool.close()
+            raise
+        self.table, self._parts, self.lengths = table, parts, [part.n_rows for part in parts]
+        self._spool = spool
 
     def read(self, rows: dict[int, Selection], keep: Sequence[Column] | None) -> tuple[pl.DataFrame, Any]:
         """The features of some rows of some parts, beside their targets or else the columns in `keep`."""
@@ -114,9 +115,9 @@ class _CachedPart:
         exact_up_to = 2 ** (np.finfo(matrix.dtype).nmant + 1)
         others = dict(rows)
         for column, slot in zip(self._numeric, matrix.T, strict=True):
-            values, floats = rows[column], column.finish(rows[column], table.float_type)
+            values, floats = rows[column], column.finish(rows[column], as_feature=True)
             np.concatenate([chunk.to_numpy() for chunk in floats.get_chunks()], out=slot)
-            # Integers that a float would round are also kept whole, for `keep`.
+            # Integers that a float would round are also kept whole.
             if values.dtype.is_float() or not (np.abs(slot) >= exact_up_to).any():
                 del others[column]
         self._matrix = spool.add(matrix)
@@ -149,15 +150,17 @@ def _read(
 ) -> tuple[pl.DataFrame, Any]:
     pieces = [(part, rows if part.visible is None else part.visible()[rows]) for part, rows in pieces]
 
-    def finished(column: Column, float_type: pl.DataType | None = None) -> pl.Series:
-        return pl.concat([column.finish(part.values(rows, column), float_type) for part, rows in pieces])
+    def finished(column: Column, as_feature: bool = False) -> pl.Series:
+        return pl.concat([column.finish(part.values(rows, column), as_feature) for part, rows in pieces])
 
     numeric = [column for column in table.features if column.is_numeric]
     arrays = [part.numbers(rows, numeric) for part, rows in pieces]
     numbers = dict(zip(numeric, arrays[0] if len(arrays) == 1 else np.hstack(arrays), strict=True))
     with_nulls = set().union(*(part.with_nulls for part, _ in pieces))
     X = {
-        c: pl.Series(numbers[c], nan_to_null=c in with_nulls) if c in numbers else finished(c, table.float_type)
+        c: pl.Series(numbers[c], nan_to_null=c in with_nulls)
+        if c in numbers and not c.stays_integer
+        else finished(c, True)
         for c in table.features
     }
     rest = {column: finished(column) for column in (table.targets if keep is None else keep)}

@@ -1,24 +1,33 @@
 """The type of a column, learnt block by block.
 
 A column starts with no kind. Its first values make it numbers or text, and after that it can only
-go from integers to floats. So no block is ever parsed twice, and a word among numbers is an error
-wherever it comes.
+go from integers to floats. A word among numbers is an error wherever it comes. Only codes that
+follow whole numbers make the table start again, with that column as text.
 """
 
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Literal
+from pathlib import Path
+from typing import Literal, NamedTuple
 
+import numpy as np
 import polars as pl
 
 from gdcore.readers.numerals import matches, to_numbers
-from gdcore.readers.spelling import AMOUNT, MISSING_MARKS, MISSING_NUMBER, PADDING, TOTAL, folded, quoted
+from gdcore.readers.spelling import AMOUNT, CODE, MISSING_MARKS, MISSING_NUMBER, PADDING, TOTAL, UNIT, folded, quoted
 
 Place = Callable[[int], str]  # a row of a block -> its file and line
 
 BOOLEANS = {"true": True, "false": False}
+CODE_SHARE = 0.1  # so many different codes for each different number show that the numbers are codes too
+MANY_NUMBERS = 10  # more different ones are measurements, even if words fill most of their column
+
+
+class LateText(Exception):
+    """A column that was taken for numbers is text. Its arguments are the name, and the column's `as_text`."""
 
 
 def totals_row(place: str, cell: str, name: str) -> ValueError:
@@ -29,17 +38,26 @@ def totals_row(place: str, cell: str, name: str) -> ValueError:
 
 
 class Column:
-    """A feature or a target. `as_text` takes it for text whatever it holds."""
+    """A feature or a target. `as_text` takes it for text whatever it holds.
 
-    def __init__(self, name: str, null_values: tuple[str, ...] | None, as_text: bool) -> None:
+    A feature's numbers end as `float_type`, unless they are whole and it would round them.
+    """
+
+    def __init__(self, name: str, null_values: tuple[str, ...] | None, as_text: bool, float_type: pl.DataType) -> None:
         self.name = name
         self.as_text = as_text
         self.kind: Literal["integer", "float", "text"] | None = "text" if as_text else None
         self._null_values = null_values
+        self._float_type = float_type
+        self._would_round = False
         self._all_boolean = not as_text
-        self._n_numbers = self._n_words = 0
+        self._units: dict[str, str] = {}  # "" for none, and where each was first seen
+        self._seen = Counter[str]()  # what a column of text holds
         self._first_word: tuple[str, str] | None = None
-        self._words_vary = False
+
+    @property
+    def stays_integer(self) -> bool:
+        return self.kind == "integer" and self._would_round
 
     @property
     def is_numeric(self) -> bool:
@@ -50,8 +68,17 @@ class Column:
         """The type in which blocks are held. Booleans stay text while a third word could still come."""
         return pl.Int64() if self.kind == "integer" else pl.Float64() if self.kind == "float" else pl.String()
 
-    def take_numbers(self, numbers: pl.Series, place: Place, decimal: str | None) -> pl.Series:
-        """Add a block of integers or floats."""
+    def become_text(self, as_text: bool) -> None:
+        """Take the column for text, from its first row."""
+        if self.is_numeric:
+            raise LateText(self.name, as_text)
+        self.kind, self.as_text = "text", as_text
+        self._all_boolean &= not as_text
+
+    def take_numbers(
+        self, numbers: pl.Series, place: Place, decimal: str | None, cells: pl.Series | None = None
+    ) -> pl.Series:
+        """Add a block of integers or floats, and the cells that they were read from if those may have units."""
         if numbers.dtype.is_float() and math.isnan(numbers.sum()):
             numbers = numbers.fill_nan(None)
         if self._null_values:  # -999 also stands for -999.0
@@ -65,17 +92,23 @@ class Column:
                 raise self._mixed(place(0), "numbers", "text")
             return numbers.cast(pl.String)
         self.kind = "float" if numbers.dtype.is_float() or self.kind == "float" else "integer"
+        if self.kind == "integer" and not self._would_round:
+            self._would_round = not numbers.cast(self._float_type).cast(pl.Int64, strict=False).equals(numbers)
+        self._check_units(numbers, cells, place)
         return numbers
 
     def take_declared(self, values: pl.Series, place: Place) -> pl.Series:
         """Add a block to which its file has given a type."""
         dtype = values.dtype
-        if dtype.is_numeric():
-            integers = values.cast(pl.Int64, strict=False) if dtype.is_integer() else None
-            if integers is not None and integers.null_count() == values.null_count():
+        if dtype.is_integer() or (isinstance(dtype, pl.Decimal) and not dtype.scale):
+            integers = values.cast(pl.Int64, strict=False)
+            if integers.null_count() == values.null_count():
                 return self.take_numbers(integers, place, ".")
+            if self.kind != "float":
+                self.become_text(as_text=True)
+        if dtype.is_numeric():
             return self.take_numbers(values if self.as_text else values.cast(pl.Float64), place, ".")
-        if dtype.is_nested() or dtype in (pl.Binary, pl.Duration):
+        if dtype not in (pl.String, pl.Categorical, pl.Enum, pl.Boolean, pl.Date, pl.Datetime, pl.Time, pl.Null):
             raise ValueError(
                 f"{place(0)}: column {self.name!r} has the type {dtype}, which is neither numbers nor "
                 f"text. Pass drop=[{self.name!r}]."
@@ -88,40 +121,47 @@ class Column:
         text = values.cast(pl.String)
         return text.set(text.is_in(self._null_values), None) if self._null_values else text
 
-    def take_cells(self, cells: pl.Series, place: Place, decimal: str | None) -> pl.Series:
-        """Add a block of cells as a file of text has them."""
+    def take_cells(self, cells: pl.Series, place: Place, decimal: str | None, literal: pl.Series | None) -> pl.Series:
+        """Add a block of cells as a file of text has them. Those that are `literal` are no marks among words."""
         cells = cells.str.strip_chars(PADDING)
         marks = MISSING_MARKS if self._null_values is None else ("", *self._null_values)
-        cells = cells.set(cells.is_in(marks), None)
+        cells = cells.set(cells.is_in(marks) if literal is None else cells.is_in(marks) & ~literal, None)
         if self.kind != "text":
             numbers = to_numbers(cells, decimal)
             rows = (numbers.is_null() & cells.is_not_null()).arg_true()
             words = rows.filter(~self._is_missing_number(cells.gather(rows)))
             if words.is_empty():
                 # Marks alone do not show whether "-" is a missing number or a level.
-                return self.take_numbers(numbers, place, decimal) if len(rows) < cells.count() else cells
-            if self.is_numeric or 2 * len(words) <= numbers.count() + len(words):
+                return self.take_numbers(numbers, place, decimal, cells) if len(rows) < cells.count() else cells
+            could_be_codes = self.kind != "float" and matches(cells.gather(words), CODE).any()
+            if not could_be_codes and (self.is_numeric or len(words) <= numbers.count()):
                 raise self._not_a_number(place(words[0]), cells[words[0]])
-            self.kind = "text"
+            self.become_text(as_text=False)
         if not self.as_text:
             self._count_words(cells, place, decimal)
         is_ascii = cells.str.len_bytes().sum() == cells.str.len_chars().sum()
         return cells if is_ascii else cells.str.normalize("NFC").str.replace_all("\u00a0", " ")
 
     def check(self) -> None:
-        """After the last block: refuse numbers among which one word, such as "unknown", is the rule."""
-        if self._first_word and self._n_numbers and not self._words_vary:
+        """After the last block: refuse a column of numbers that has passed for text."""
+        seen = self._seen
+        if not self._first_word or not seen["numbers"]:
+            return
+        is_numbers = seen["numbers"] >= seen["words"] or seen["number levels"] > max(MANY_NUMBERS, seen["word levels"])
+        is_codes = not seen["fractions"] and seen["code levels"] >= CODE_SHARE * seen["number levels"]
+        if not seen["other words"] or (is_numbers and not is_codes):
             raise self._not_a_number(*self._first_word)
 
     def join(self, blocks: Sequence[pl.Series]) -> pl.Series:
         """Put blocks end to end, in the type known so far."""
         return pl.concat([_cast(values, self.dtype) for values in blocks], rechunk=False)
 
-    def finish(self, values: pl.Series, float_type: pl.DataType | None = None) -> pl.Series:
-        """Give a block the column's final type, or `float_type` if it has numbers or no values at all."""
+    def finish(self, values: pl.Series, as_feature: bool = False) -> pl.Series:
+        """Give a block the column's final type. A feature is floats if it has numbers or no values at all."""
         if self.kind != "text":
             values = _cast(values, pl.Int64() if self.kind == "integer" else pl.Float64())
-            return _cast(_cast(values, pl.Float64()), float_type) if float_type else values
+            as_floats = as_feature and not self.stays_integer
+            return _cast(_cast(values, pl.Float64()), self._float_type) if as_floats else values
         text = _cast(values, pl.String())
         if not self._all_boolean:
             return text
@@ -130,14 +170,34 @@ class Column:
     def _is_missing_number(self, cells: pl.Series) -> pl.Series:
         return matches(cells, MISSING_NUMBER if self._null_values is None else "(?i:nan)")
 
+    def _check_units(self, numbers: pl.Series, cells: pl.Series | None, place: Place) -> None:
+        """Refuse two currencies, or percentages beside other numbers. A currency may be omitted, and any unit of 0."""
+        if cells is not None and cells.str.contains(UNIT).any():
+            units = cells.str.extract(f"({UNIT})").fill_null("").set((numbers == 0).fill_null(True), None)
+            for row in units.arg_unique():
+                if units[row] is not None:
+                    self._units.setdefault(units[row], f"{quoted(cells[row])} in {place(row)}")
+        elif "" not in self._units and len(rows := np.flatnonzero(np.abs(numbers.to_numpy()) > 0)):
+            self._units[""] = f"{numbers[int(rows[0])]} in {place(rows[0])}"
+        seen = [where for unit, where in self._units.items() if unit or "%" in self._units]
+        if len(seen) > 1:
+            raise ValueError(
+                f"Column {self.name!r} mixes units: it has {seen[0]}, and {seen[1]}. Write them all in one unit, "
+                f"or pass text=[{self.name!r}] or drop=[{self.name!r}]."
+            )
+
     def _count_words(self, cells: pl.Series, place: Place, decimal: str | None) -> None:
         """Watch for a column of numbers that has passed for text."""
         levels, counts = cells.drop_nulls().alias("level").value_counts()
         is_amount = matches(levels, AMOUNT)
         is_word = ~is_amount & ~self._is_missing_number(levels)
         words = levels.filter(is_word)
-        self._n_numbers += int(counts.filter(is_amount).sum())
-        self._n_words += int(counts.filter(is_word).sum())
+        self._seen["words"] += int(counts.filter(is_word).sum())
+        self._seen["word levels"] += len(words)
+        self._seen["code levels"] += int(matches(words, CODE).sum())
+        self._seen["numbers"] += int(counts.filter(is_amount).sum())
+        self._seen["number levels"] += int(is_amount.sum())
+        self._seen["fractions"] += int(levels.filter(is_amount).str.contains("[.,]").sum())
         self._all_boolean = (
             self._all_boolean and not is_amount.any() and words.str.to_lowercase().is_in(list(BOOLEANS)).all()
         )
@@ -147,9 +207,7 @@ class Column:
                 return
             row = cells.is_in(unread.to_list()).arg_true()[0]
             self._first_word = (place(row), cells[row])
-        self._words_vary = self._words_vary or (words != self._first_word[1]).any()
-        if self._n_numbers >= self._n_words:
-            raise self._not_a_number(*self._first_word)
+        self._seen["other words"] += int((words != self._first_word[1]).sum())
 
     def _not_a_number(self, place: str, cell: str) -> ValueError:
         if matches(pl.Series([cell]), TOTAL).item():
@@ -159,7 +217,7 @@ class Column:
         marks = [*(self._null_values or ()), cell[:100]]
         remedy = f"If it marks a missing value, pass null_values={marks!r}."
         if matches(pl.Series([cell]), AMOUNT).item():
-            remedy = "Write it with digits and a sign only, or pass decimal= if the decimal mark was mistaken."
+            remedy = "Write it like the other numbers, or pass decimal= if the decimal mark was mistaken."
         return ValueError(
             f"{place}: {quoted(cell)} is not a number, but column {self.name!r} holds numbers. {remedy} "
             f"If the line is not data, delete it. Or pass text=[{self.name!r}] or drop=[{self.name!r}]."
@@ -178,8 +236,8 @@ class DroppedColumn(Column):
     It comes back as integers if that loses no digit and no leading zero, and else as the text it was.
     """
 
-    def __init__(self, name: str, null_values: tuple[str, ...] | None, as_text: bool) -> None:
-        super().__init__(name, null_values, as_text)
+    def __init__(self, name: str, null_values: tuple[str, ...] | None, as_text: bool, float_type: pl.DataType) -> None:
+        super().__init__(name, null_values, as_text, float_type)
         self.kind = "text"
         self._types: set[pl.DataType] = set()
 
@@ -187,7 +245,7 @@ class DroppedColumn(Column):
         self._types.add(values.dtype)
         return values
 
-    def take_cells(self, cells: pl.Series, place: Place, decimal: str | None) -> pl.Series:
+    def take_cells(self, cells: pl.Series, place: Place, decimal: str | None, literal: pl.Series | None) -> pl.Series:
         cells = cells.str.strip_chars(PADDING).replace("", None)
         if pl.String() not in self._types:
             is_integer = cells.cast(pl.Int64, strict=False).cast(pl.String).equals(cells)
@@ -197,12 +255,20 @@ class DroppedColumn(Column):
     def join(self, blocks: Sequence[pl.Series]) -> pl.Series:
         return pl.concat(blocks) if len({values.dtype for values in blocks}) == 1 else super().join(blocks)
 
-    def finish(self, values: pl.Series, float_type: pl.DataType | None = None) -> pl.Series:
+    def finish(self, values: pl.Series, as_feature: bool = False) -> pl.Series:
         return values.cast(next(iter(self._types)) if len(self._types) == 1 else pl.String)
 
 
 # Some rows of a table. Names go on last, as Polars reads "*" or "^a$" as a pattern.
 TypedRows = dict[Column, pl.Series]
+
+
+class Piece(NamedTuple):
+    """Rows, and how many of them each file gave. If they are part of one file, the bytes of it used so far."""
+
+    rows: TypedRows
+    files: list[tuple[Path, int]]
+    used: int | None
 
 
 def _cast(values: pl.Series, dtype: pl.DataType) -> pl.Series:

@@ -1,88 +1,150 @@
-"""One file of delimited text, block by block."""
+"""One file of delimited text block by block, and the small files like it many to a block."""
 
 from __future__ import annotations
 
+from bisect import bisect_right
+from collections import Counter, deque
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from itertools import accumulate, chain
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
+from gdcore.readers import files
 from gdcore.readers.blocks import CellBlock, Types, decode, parse_block
-from gdcore.readers.columns import Column, TypedRows, totals_row
-from gdcore.readers.files import text_blocks
+from gdcore.readers.columns import Column, Piece, TypedRows
+from gdcore.readers.footers import check_no_totals, column_sums, split_notes, without_footer
 from gdcore.readers.layout import find_layout
-from gdcore.readers.numerals import find_decimal, matches, plain_numbers
+from gdcore.readers.libsvm import check_not_libsvm
+from gdcore.readers.numerals import DecimalMarks, find_codes, plain_numbers
 from gdcore.readers.options import ReadOptions
 from gdcore.readers.prefetch import prefetched
-from gdcore.readers.spelling import PADDING, TOTAL
+from gdcore.readers.records import SPACES, records
+from gdcore.readers.spelling import PADDING, is_missing, is_value
 
 
 class DelimitedFile:
-    """`header` has the names of its columns, with "" for one that has none."""
+    """`header` has the names of its columns, with "" for one that has none. Those in `labels` label the rows."""
 
-    def __init__(self, path: Path, options: ReadOptions) -> None:
-        self._path, self._options, self._decimal = path, options, options.decimal
-        with closing(text_blocks(path, options)) as texts:
-            self._layout = find_layout(decode(next(texts)[0], str(path), 1), options, str(path))
+    def __init__(self, path: Path, options: ReadOptions, decimals: DecimalMarks) -> None:
+        self.path, self._options, self._decimals = path, options, decimals
+        self._text = files.TextFile(path, options)
+        with closing(self._text.blocks()) as texts:
+            head = next(texts)[0]
+        text = decode(head, self._where, 1)
+        if options.separator is None:
+            check_not_libsvm(text, path)
+        self._layout = find_layout(text, options, str(path), self._text.separator)
+        self._top = self._split_top(head)[0]
         self.header = list(self._layout.names.values())
+        self.labels = set(range(self._layout.n_labels))
         self._types: Types = {}  # of the columns that Polars can parse without help, for speed alone
 
-    def blocks(self, columns: list[Column]) -> Generator[tuple[TypedRows, int], None, None]:
-        """Yield the rows, typed by a column for each name, and how many bytes they have used."""
+    def pieces(self, columns: list[Column], waiting: deque[Path]) -> Generator[Piece, None, None]:
+        """Yield the rows, typed by a column for each name. Go on with the waiting files that start like this one."""
         at = dict(zip(self._layout.names, columns, strict=True))
-        last = None
+        last, above = None, Counter[Column]()
         with closing(self._parsed()) as parsed:
             for block, used in parsed:
                 if len(block.lines):
-                    yield self._typed(block, at), used
-                    last = block
+                    above.update(column_sums(last[1]) if last else {})
+                    last = block, self._typed(block, at)
+                    yield Piece(last[1], [(self.path, len(block.lines))], used)
         if last:
-            _check_no_total(last, at)
+            check_no_totals(last[0], at, last[1], np.array([len(last[0].lines) - 1]), dict(above))
+        is_full = True
+        while is_full:
+            bodies, is_full = self._take_alike(waiting)
+            yield from self._joined(bodies, at)
+
+    def _where(self, line: int) -> str:
+        return f"{self.path}, line {line}"
 
     def _parsed(self) -> Generator[tuple[CellBlock, int], None, None]:
-        line = self._layout.first_line
+        line, notes = self._layout.first_line, b""
 
         def parse(texts: Iterator[tuple[bytes, int]]) -> Iterator[tuple[CellBlock, int]]:
-            nonlocal line
+            nonlocal line, notes
             for data, used in texts:
-                block = parse_block(data, line, self._layout, dict(self._types), str(self._path))
-                line = block.next_line
-                yield block, used
+                # Notes wait for the next block, which shows whether they end the file.
+                data, notes = (
+                    split_notes(notes + data, self._layout) if data else (without_footer(notes, self._layout), b"")
+                )
+                if data:
+                    block = parse_block(data, line, self._layout, dict(self._types), self._where)
+                    line = block.next_line
+                    yield block, used
 
-        with closing(text_blocks(self._path, self._options)) as texts:
+        with closing(self._text.blocks()) as texts:
             head, used = next(texts)
+            # The head is typed before more is parsed. From then on reading, parsing and typing
+            # overlap, which keeps the cores as busy as one call of Polars does.
             with closing(prefetched(texts)) as ahead:
-                # The head is typed before more is parsed. From then on reading, parsing and typing
-                # overlap, which keeps the cores as busy as one call of Polars does.
-                yield from parse(iter([(head.split(b"\n", line - 1)[-1], used)]))
-                yield from prefetched(parse(ahead))
+                yield from parse(iter([(self._split_top(head)[1], used)]))
+                yield from prefetched(parse(chain(ahead, [(b"", self.path.stat().st_size)])))
+
+    def _split_top(self, data: bytes) -> tuple[object, bytes]:
+        """What tells a file of this layout, and the rows: its names, or else where its first row has values."""
+        layout = self._layout
+        *top, body = data.split(b"\n", layout.first_line - 1)
+        if layout.names_line:
+            return top[layout.names_line - 1 :], body
+        first = next(records(body[: body.find(b"\n")].decode(errors="replace"), layout.separator), None)
+        cells = [cell.strip(PADDING) for cell in first.cells] if first else []
+        kinds = [bool(is_value(cell) or is_missing(cell)) for cell in cells]
+        return (top, kinds) if any(kinds) else object(), body
+
+    def _take_alike(self, waiting: deque[Path]) -> tuple[list[tuple[Path, bytes]], bool]:
+        """The rows of the next small files that have this one's layout, and whether they fill a block."""
+        bodies, size = [], 0
+        while waiting and size < files.BLOCK_BYTES:
+            top, body = self._split_top(files.small_text(waiting[0], self._options))
+            if top != self._top or body.count(b'"') % 2:
+                break
+            body, notes = split_notes(body, self._layout)
+            bodies.append((waiting.popleft(), body + without_footer(notes, self._layout)))
+            size += len(body)
+        return bodies, size >= files.BLOCK_BYTES
+
+    def _joined(self, bodies: list[tuple[Path, bytes]], at: dict[int, Column]) -> Iterator[Piece]:
+        """Parse several files as one block, since a call of Polars costs more than a small file's rows do."""
+        if not (data := b"".join(body for _, body in bodies)):
+            return
+        firsts = [0, *accumulate(files.count_byte(body, "\n") for _, body in bodies)]
+
+        def where(line: int) -> str:
+            file = bisect_right(firsts, line) - 1
+            return f"{bodies[file][0]}, line {line - firsts[file] + self._layout.first_line}"
+
+        # Whole numbers are read as text, to see any leading zeros that the first file was too short to show.
+        floats = {position: dtype for position, dtype in self._types.items() if dtype.is_float()}
+        block = parse_block(data, 0, self._layout, floats, where)
+        if len(block.lines):
+            rows, bounds = self._typed(block, at), np.searchsorted(block.lines, firsts)
+            check_no_totals(block, at, rows, np.unique(bounds)[1:] - 1, {})
+            yield Piece(rows, [(path, n) for (path, _), n in zip(bodies, np.diff(bounds), strict=True)], None)
 
     def _typed(self, block: CellBlock, at: dict[int, Column]) -> TypedRows:
-        if self._decimal is None:
-            unparsed = [p for p in at if at[p].kind != "text" and block.columns[p].dtype == pl.String]
-            self._decimal = find_decimal(block, unparsed, self._layout.separator)
+        separator = self._layout.separator
+        unparsed = [p for p in at if at[p].kind != "text" and block.columns[p].dtype == pl.String]
+        decimal = self._options.decimal or self._decimals.find(block, unparsed, separator)
+        whole = [position for position in unparsed if at[position].kind != "float"]
+        # Between spaces, leading zeros only line the numbers up.
+        for index in find_codes([block.columns[position] for position in whole], by_zeros=separator != SPACES):
+            at[whole[index]].become_text(as_text=True)
         rows = {}
         for position, column in at.items():
             cells = block.columns[position]
             numbers = None if cells.dtype == pl.String else cells
             if numbers is None and column.kind != "text":
-                numbers = plain_numbers(cells, self._decimal, known_floats=column.kind == "float")
+                numbers = plain_numbers(cells, decimal, known_floats=column.kind == "float")
             if numbers is None:
-                rows[column] = column.take_cells(cells, block.place, self._decimal)
+                rows[column] = column.take_cells(cells, block.place, decimal, block.in_quotes.get(position))
                 self._types.pop(position, None)
             else:
-                rows[column] = column.take_numbers(numbers, block.place, self._decimal)
+                rows[column] = column.take_numbers(numbers, block.place, decimal)
                 if column.is_numeric:
                     self._types[position] = numbers.dtype
         return rows
-
-
-def _check_no_total(block: CellBlock, at: dict[int, Column]) -> None:
-    """Refuse a row of totals at the end of a file, which would pass for one huge observation."""
-    for position, column in at.items():
-        cells = block.columns[position]
-        if column.kind != "text" or column.as_text or cells.dtype != pl.String:
-            continue
-        if matches(cells.tail(1).str.strip_chars(PADDING), TOTAL).item() and (cells == cells[-1]).sum() == 1:
-            raise totals_row(block.place(-1), cells[-1], column.name)

@@ -1,42 +1,49 @@
-"""From paths to blocks of whole lines in UTF-8."""
+"""From a file, which may be compressed or a workbook, to blocks of whole lines in UTF-8."""
 
 from __future__ import annotations
 
+import bz2
 import codecs
-import errno
-import glob
 import gzip
 import io
-import os
+import lzma
+import re
+import zipfile
 import zlib
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager, suppress
 from functools import partial
-from itertools import islice
+from itertools import filterfalse, islice
 from pathlib import Path
-from typing import IO, AnyStr
+from typing import IO, Any, AnyStr
 
+import chardetng_py
 import numpy as np
-from charset_normalizer import from_bytes
 
-from gdcore.readers.options import ReadOptions, as_tuple
-
-Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+from gdcore.readers.options import ReadOptions
+from gdcore.readers.workbook import sheet_as_csv
 
 BLOCK_BYTES = 1 << 24  # Polars reads blocks of this size as fast as a whole file
 HEAD_BYTES = 1 << 16  # the first block is read as text to learn the types, so it is small
 HEAD_LINES = 20  # ... but has enough lines to show the layout of a very wide table
-ENCODING_BYTES = 1 << 20  # the start of a file that is shown to charset-normalizer
+SMALL_BYTES = 1 << 22  # files up to this size are parsed together
+ENCODING_BYTES = 1 << 20  # the start of a file, from which the encoding is worked out
+ENCODING_LINES = 500  # ... by this many of its lines that are not ASCII, as the detector is slow
 LONGEST_LINE_BYTES = 1 << 24  # bounds memory when a file has no line ends
 LONGEST_QUOTE_BYTES = 1 << 20  # a quote that is open for longer is plain text, like the inch in 5"
 
-# Offered all that it knows, charset-normalizer often takes a table with few words for a rare code page.
-ENCODINGS = ["utf_8", "utf_16", "cp949", "cp1252"]
+# The detector has the web's names, which for these mean more characters than Python's codecs of the same name have.
+CODECS = {"EUC-KR": "cp949", "Shift_JIS": "cp932", "Big5": "cp950"}
+COMPRESSIONS: dict[bytes | tuple[bytes, ...], tuple[str, Any]] = {
+    b"\x1f\x8b": ("gzip", gzip),
+    tuple(b"BZh%d1AY" % level for level in range(1, 10)): ("bzip2", bz2),
+    b"\xfd7zXZ": ("xz", lzma),
+}
+ZIP = b"PK\x03\x04"
 OTHER_FORMATS: dict[bytes | tuple[bytes, ...], str] = {
-    b"PK\x03\x04": "a zip archive or a workbook",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
-    b"\xfd7zXZ": "compressed with xz",
+    (ZIP, b"PAR1\x15"): "an archive of a workbook, a Parquet file or another archive",
+    b"\xd0\xcf\x11\xe0": "an .xls or encrypted Excel workbook",
     b"\x28\xb5\x2f\xfd": "compressed with zstd",
-    b"BZh91AY": "compressed with bzip2",
     b"\x93NUMPY": "a NumPy file",
     b"ARROW1": "an Arrow file",
     b"%PDF-": "a PDF document",
@@ -45,43 +52,7 @@ OTHER_FORMATS: dict[bytes | tuple[bytes, ...], str] = {
 }
 
 
-def find_files(source: Paths) -> list[Path]:
-    """List the files that a path, a glob or a list of them names. A glob's come sorted by name."""
-    paths = []
-    for item in as_tuple(source):
-        if not isinstance(item, str | os.PathLike):
-            raise TypeError(f"source must be a path, a glob or a list of them, not {type(item).__name__}.")
-        name = os.path.expanduser(item)
-        if os.path.isdir(name):
-            raise ValueError(f"{name} is a folder. Name its files with a glob: {os.path.join(name, '*.csv')!r}.")
-        matches = [name] if os.path.exists(name) else sorted(glob.glob(name, recursive=True))
-        if not matches:
-            raise FileNotFoundError(errno.ENOENT, "No file matches", name)
-        files = [Path(match).absolute() for match in matches if os.path.isfile(match)]
-        if not files:
-            raise ValueError(f"{name} is not a regular file. Save the table to a file first.")
-        paths += files
-    if not paths:
-        raise ValueError("source is an empty list. Name at least one file.")
-    return paths
-
-
-def fingerprint(path: Path) -> tuple[int, int]:
-    """The size and the time of last change, which tell whether a file is still the same."""
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns
-
-
-def check_unchanged(path: Path, before: tuple[int, int]) -> None:
-    """Refuse a file that was written to. One that is gone has left its rows as they were."""
-    if path.exists() and fingerprint(path) != before:
-        raise ValueError(f"{path} has changed since reading began. Read or scan it again once it is complete.")
-
-
-def is_parquet(path: Path) -> bool:
-    with path.open("rb") as file:
-        start = file.read(5)
-    return start[:4] == b"PAR1" and start[4:] < b" "  # a column could be called PAR1
+_is_no_table = re.compile(r"(?i)/$|(^|/)(__MACOSX|\.[^/]|readme|licen[cs]e)").search  # of a name in a zip archive
 
 
 def count_byte(data: bytes, character: str) -> int:
@@ -89,50 +60,90 @@ def count_byte(data: bytes, character: str) -> int:
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
 
 
-def text_blocks(path: Path, options: ReadOptions) -> Generator[tuple[bytes, int], None, None]:
-    """Yield blocks of whole rows, with LF line ends, and how many bytes of the file they have used.
+class TextFile:
+    """The text in a file. `separator` is the one between its cells, if the format settles that."""
 
-    Bytes that the encoding does not allow come out as invalid UTF-8, for the parser to report
-    with their line.
-    """
-    with path.open("rb") as raw:
-        file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
-        try:
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self._path, self._options = path, options
+        self._sheet: bytes | None = None
+        with self._open() as (_, file):
             start = file.read(ENCODING_BYTES)
-            file.seek(0)
-            for signature, description in OTHER_FORMATS.items():
-                if start.startswith(signature):
-                    raise ValueError(f"{path} is {description}. Save the table as CSV or Parquet.")
-            encoding = codecs.lookup(options.encoding or _encoding(start, path)).name
-            if file is raw and encoding == "utf-8" and b"\r" not in start:
-                read = partial(_read_bytes, raw, path)
+        for signature, description in OTHER_FORMATS.items():
+            if start.startswith(signature):
+                raise ValueError(f"{path} is {description}. Save the table as CSV or Parquet.")
+        if start[257:263] in (b"ustar\0", b"ustar "):
+            raise ValueError(f"{path} is a tar archive. Unpack it first.")
+        self.separator = "," if self._sheet else None
+        self._encoding = codecs.lookup("utf-8" if self._sheet else options.encoding or _encoding(start)).name
+        self._is_plain = self._encoding == "utf-8" and b"\r" not in start
+
+    def blocks(self) -> Generator[tuple[bytes, int], None, None]:
+        """Yield blocks of whole rows, with LF line ends, and how many bytes of the file they have used.
+
+        Bytes that the encoding does not allow come out as invalid UTF-8, for the parser to report
+        with their line.
+        """
+        with self._open() as (raw, file):
+            if file is raw and self._is_plain:
+                read = partial(_read_bytes, raw, self._path)
             else:
-                read = partial(_read_text, io.TextIOWrapper(file, encoding, "surrogateescape"), path)
-            block = _whole_rows(read, HEAD_BYTES, HEAD_LINES + (options.skip_lines or 0))
+                read = partial(_read_text, io.TextIOWrapper(file, self._encoding, "surrogateescape"), self._path)
+            block = _whole_rows(read, HEAD_BYTES, HEAD_LINES + (self._options.skip_lines or 0))
             yield block.removeprefix(codecs.BOM_UTF8), raw.tell()
             while block := _whole_rows(read, BLOCK_BYTES, 0):
                 yield block, raw.tell()
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise ValueError(f"{path} is a damaged gzip file: {error}") from error
-        except UnicodeError as error:
-            raise ValueError(f"{path} is cut short, or needs another encoding=: {error}") from error
+
+    @contextmanager
+    def _open(self) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+        """The file, and what it holds."""
+        with self._path.open("rb") as raw:
+            start = raw.peek(8)
+            kind, module = next(
+                (found for mark, found in COMPRESSIONS.items() if start.startswith(mark)), ("zip or workbook", None)
+            )
+            try:
+                yield raw, module.open(raw) if module else self._unzipped(raw) if start.startswith(ZIP) else raw
+            except UnicodeError as error:
+                raise ValueError(f"{self._path} is cut short, or needs another encoding=: {error}") from error
+            except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+                if getattr(error, "errno", None):  # the disk's fault, and not the file's
+                    raise
+                raise ValueError(f"{self._path} is a damaged {kind} file: {error}") from error
+
+    def _unzipped(self, raw: IO[bytes]) -> IO[bytes]:
+        archive = zipfile.ZipFile(raw)
+        if "xl/workbook.xml" in archive.namelist():
+            self._sheet = self._sheet or sheet_as_csv(self._path, self._options.sheet)
+            return io.BytesIO(self._sheet)
+        names = [name for name in archive.namelist() if not _is_no_table(name)]
+        if len(names) != 1:
+            raise ValueError(
+                f"{self._path} is a zip archive of {len(names)} files, such as {names[:3]!r}, and not of one table. "
+                "Unpack it, or save the table as CSV or .xlsx."
+            )
+        try:
+            return archive.open(names[0])
+        except RuntimeError as error:  # a password, or a rare compression
+            raise ValueError(f"{self._path} cannot be opened: {error}. Unpack it first.") from error
 
 
-def _encoding(start: bytes, path: Path) -> str:
-    if len(start) == ENCODING_BYTES:
-        # Cut at a line end and at an even count, which splits no character in any of the encodings.
-        end = max(start.rfind(b"\n"), start.rfind(b"\r"))
-        start = start[: end + end % 2] if end > 0 else start
-    # Numbers and symbols look like noise to the library, which then takes good UTF-8 for cp1252. These
-    # settings make it ignore noise, and go by which of the encodings can decode the bytes.
-    match = from_bytes(
-        start, steps=1, chunk_size=1, threshold=100.0, cp_isolation=ENCODINGS, preemptive_behaviour=False
-    ).best()
-    if match is None:
-        raise ValueError(
-            f"{path} is not text in UTF-8, UTF-16, cp949 or cp1252. Pass its encoding, as in encoding='cp1251'."
-        )
-    return match.encoding
+def small_text(path: Path, options: ReadOptions) -> bytes:
+    """All the text of a small file, or nothing if it is large or not text."""
+    if path.stat().st_size <= SMALL_BYTES:
+        with suppress(ValueError), closing(TextFile(path, options).blocks()) as blocks:
+            texts = [text for text, _ in islice(blocks, 3)]
+            if len(texts) < 3:
+                return b"".join(texts)
+    return b""
+
+
+def _encoding(start: bytes) -> str:
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # the file declares it
+        return "utf-16"
+    whole_lines = start.splitlines()[: -1 if len(start) == ENCODING_BYTES else None]
+    sample = islice(filterfalse(bytes.isascii, whole_lines), ENCODING_LINES)
+    name = chardetng_py.detect(b"\n".join([*sample, b""]), allow_utf8=True)
+    return CODECS.get(name, name)
 
 
 def _read_bytes(file: IO[bytes], path: Path, size: int) -> bytes:

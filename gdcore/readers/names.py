@@ -41,9 +41,9 @@ class Names:
             raise ValueError(f"{option} names position {key}, but {self._path} has {self._width} columns.")
         return int(key) % self._width
 
-    def match(self, header: list[str], path: Path, optional: set[int]) -> list[int]:
+    def match(self, names: list[str], path: Path, optional: set[int]) -> list[int]:
         """The index of each column of a file, which must have all but the optional ones, and no more."""
-        found = {name: self.find(name) for name in distinct(header)}
+        found = {name: self.find(name) for name in names}
         indices = [index for index in found.values() if index is not None]
         covered = optional.union(indices)
         faults = []

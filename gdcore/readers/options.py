@@ -29,6 +29,7 @@ class ReadOptions:
     decimal: str | None = None
     null_values: Any = None
     encoding: str | None = None
+    sheet: str | int | None = None
 
     def __post_init__(self) -> None:
         self.drop, self.text = as_tuple(self.drop), as_tuple(self.text)

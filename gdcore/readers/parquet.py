@@ -1,43 +1,102 @@
-"""One Parquet file, block by block."""
+"""One Parquet file block by block, and the small files like it many to a block."""
 
 from __future__ import annotations
 
+import json
+from collections import deque
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
-from gdcore.readers.columns import Column, TypedRows
+from gdcore.readers.columns import Column, Piece
+from gdcore.readers.files import SMALL_BYTES
+from gdcore.readers.spelling import is_label_name
 
 BLOCK_CELLS = 1 << 23  # 64 MB of floats: a row group is decoded again for each block that it spans
+MOST_FILES = 256  # in one scan, which holds the footers of them all
+FILE = "__gdcore_file__"  # the column that says which file a row is from
 
 
 class ParquetFile:
-    """`header` has the names of its columns."""
+    """`header` has the names of its columns. Those in `labels` label the rows.
+
+    pandas stores its index after the columns. A named one is moved ahead of them, where it was shown.
+    """
 
     def __init__(self, path: Path) -> None:
-        self._path = path
-        self._scan = pl.scan_parquet(path, glob=False)
-        with self._naming_the_file():
-            self.header = self._scan.collect_schema().names()
+        self.path = path
+        with _naming(path):
+            self._schema, self._metadata = _schema(path), _metadata(path)
+        self._index = _index(self._metadata)
+        names = [level if isinstance(level, str) else str(level["name"]) for level in self._index]
+        self.header = list(dict.fromkeys([*(name for name in names if not is_label_name(name)), *self._schema]))
+        self.labels = {position for position, name in enumerate(self.header) if is_label_name(name)}
 
-    def blocks(self, columns: list[Column]) -> Generator[tuple[TypedRows, int], None, None]:
-        """Yield the rows, typed by a column for each name, and about how many bytes they have used."""
-        size, step = self._path.stat().st_size, max(1, BLOCK_CELLS // len(columns))
-        with self._naming_the_file():
-            n_rows = self._scan.select(pl.len()).collect().item()
-            for start in range(0, n_rows, step):
-                frame = self._scan.slice(start, step).collect()
-                rows = {
-                    column: column.take_declared(values.alias(""), lambda row: str(self._path))
-                    for column, values in zip(columns, frame, strict=True)
-                }
-                yield rows, size * (start + frame.height) // n_rows
+    def pieces(self, columns: list[Column], waiting: deque[Path]) -> Generator[Piece, None, None]:
+        """Yield the rows, typed by a column for each name. Go on with the waiting files that have this one's types."""
+        paths = [self.path]
+        while paths:
+            with _naming(paths[0], len(paths) - 1):
+                yield from self._scanned(paths, columns)
+            paths = []
+            while waiting and len(paths) < MOST_FILES and self._is_alike(waiting[0]):
+                paths.append(waiting.popleft())
 
-    @contextmanager
-    def _naming_the_file(self) -> Iterator[None]:
-        try:
-            yield
-        except pl.exceptions.PolarsError as error:
-            raise ValueError(f"{self._path} is a damaged Parquet file: {error}") from error
+    def _is_alike(self, path: Path) -> bool:
+        if path.stat().st_size > SMALL_BYTES or len(self.header) > len(self._schema):  # a range starts anew in each
+            return False
+        with suppress(pl.exceptions.PolarsError):  # it is opened alone, and then named
+            metadata = _metadata(path)
+            if "ARROW:schema" in metadata and metadata == self._metadata:  # far quicker than asking for the schema
+                return True
+            return _index(metadata) == self._index and list(_schema(path).items()) == list(self._schema.items())
+        return False
+
+    def _scanned(self, paths: list[Path], columns: list[Column]) -> Iterator[Piece]:
+        scan = pl.scan_parquet(
+            paths, glob=False, hive_partitioning=False, include_file_paths=FILE if paths[1:] else None
+        )
+        n_rows, step = scan.select(pl.len()).collect().item(), max(1, BLOCK_CELLS // len(columns))
+        for start in range(0, n_rows, step):
+            frame = scan.slice(start, step).collect()
+            files = [(paths[0], frame.height)]
+            if paths[1:]:
+                files = [(Path(name), n) for n, name in frame[FILE].rle().struct.unnest().rows()]
+            found = frame.to_dict()
+            for level in self._index:
+                if isinstance(level, dict):  # a range, of which only the ends are stored
+                    values = range(level["start"], level["stop"], level["step"])[start : start + frame.height]
+                    found.setdefault(str(level["name"]), pl.Series(values))
+            rows = {
+                column: column.take_declared(found[name].alias(""), lambda row: str(paths[0]))
+                for column, name in zip(columns, self.header, strict=True)
+            }
+            used = self.path.stat().st_size * (start + frame.height) // n_rows if paths == [self.path] else None
+            yield Piece(rows, files, used)
+
+
+def _schema(path: Path) -> pl.Schema:
+    return pl.scan_parquet(path, glob=False, hive_partitioning=False).collect_schema()
+
+
+def _metadata(path: Path) -> dict[str, str]:
+    with path.open("rb") as file:  # a name with brackets would be taken for a glob
+        return pl.read_parquet_metadata(file)
+
+
+def _index(metadata: dict[str, str]) -> list[Any]:
+    """The levels of a pandas index: the name of a column, or the description of a named range."""
+    levels = json.loads(metadata.get("pandas", "{}")).get("index_columns", [])
+    return [level for level in levels if isinstance(level, str) or level["name"] is not None]
+
+
+@contextmanager
+def _naming(path: Path, n_more: int = 0) -> Iterator[None]:
+    try:
+        yield
+    except pl.exceptions.PolarsError as error:
+        others = f" or one of the {n_more} files after it" if n_more else ""
+        raise ValueError(f"{path}{others} is a damaged Parquet file: {error}") from error

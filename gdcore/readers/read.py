@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from dataclasses import fields
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gdcore.readers.files import Paths, find_files
 from gdcore.readers.options import Keys, ReadOptions
+from gdcore.readers.paths import Paths, find_files
 from gdcore.readers.stream import Stream
-
-if TYPE_CHECKING:
-    import polars as pl
 
 
 def read_table(
@@ -31,13 +29,15 @@ def read_table(
     decimal: str | None = None,
     null_values: str | float | Iterable[str | float] | None = None,
     encoding: str | None = None,
-) -> tuple[pl.DataFrame, Any]:
-    """Read a table from CSV or its relatives, gzipped or not, or from Parquet.
+    sheet: str | int | None = None,
+) -> tuple[Any, Any]:
+    """Read a table from CSV or its relatives, compressed or not, or from Parquet, .xlsx or LIBSVM text.
 
     Parameters
     ----------
-    source : path, glob or list of them
-        Several files are matched by column name and read one after another.
+    source : path, folder, glob or list of them
+        Several files are matched by column name and read one after another. Folders such as
+        ``shop=Oslo`` give a column.
     target : name, position, list of them, or None
         The column or columns for `y`. Positions count the first file's columns from 0.
     drop : name, position or list of them
@@ -60,11 +60,15 @@ def read_table(
         The marks for a missing value, in place of the usual ones. An empty cell is always missing.
     encoding : str, optional
         The name of a Python codec.
+    sheet : name or position, optional
+        The sheet of a workbook, by default the first.
 
     Returns
     -------
     X : polars.DataFrame
         Numbers have `dtype`, true and false are Boolean, all else is String. Missing cells are null.
+        Whole numbers that `dtype` would round are Int64. Row labels are left out. LIBSVM text
+        gives a ``scipy.sparse.csr_array``.
     y : polars.Series, polars.DataFrame or None
         A frame if `target` is a list. Integers stay integers.
 
@@ -75,7 +79,8 @@ def read_table(
 
     Notes
     -----
-    The optional arguments are worked out for each file unless they are given.
+    The optional arguments are worked out for each file unless they are given. Files with the same
+    separator have the same decimal mark.
 
     Examples
     --------
@@ -87,12 +92,18 @@ def read_table(
     >>> X.rows(), y.to_list()
     ([(54.5, 2.0), (71.0, None)], [210, 305])
     """
-    from gdcore.readers.table import FileTable
+    from gdcore.readers.libsvm import SparseTextError, read_libsvm
+    from gdcore.readers.table import FileTable, parse
 
     options = ReadOptions(
-        target, drop, drop_missing, dtype, text, header, skip_lines, separator, decimal, null_values, encoding
+        target, drop, drop_missing, dtype, text, header, skip_lines, separator, decimal, null_values, encoding, sheet
     )
-    return FileTable(find_files(source), options).read()
+    files = find_files(source)
+    try:
+        return parse(files, options, FileTable.read)
+    except SparseTextError:
+        pass
+    return read_libsvm([path for path, _ in files], options)
 
 
 def scan_table(
@@ -130,4 +141,9 @@ def scan_table(
     """
     from gdcore.readers.cache import Cache
 
+    known = [field.name for field in fields(ReadOptions)]
+    if unknown := [name for name in options if name not in known]:
+        raise TypeError(
+            f"scan_table() got an unexpected keyword argument {unknown[0]!r}. It takes cache_dir, {', '.join(known)}."
+        )
     return Stream(Cache(find_files(source), ReadOptions(target, **options), cache_dir))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 
 # Stripped from the ends of a cell: spaces of several widths, and what exports leave unseen.
@@ -24,12 +25,24 @@ def _number(decimal: str, thousands: str) -> str:
 
 NUMBER = {".": _number(".", ","), ",": _number(",", ".")}
 ANY_NUMBER = rf"(?:{NUMBER['.']}|{NUMBER[',']}|[-+]?(?i:inf|infinity))"
-# A number with a currency, a percent sign or an accountant's minus. It is not read, but nor is it text.
-AMOUNT = rf"[-(]?[$€£¥₩₹]?\s?{ANY_NUMBER}\s?[%$€£¥₩₹]?[-)]?"
+UNIT = r"(?:%|[A-Z]{0,2}\$|[€£¥₩₹₽₺₪₫₱฿]|USD|EUR|GBP|CHF|JPY|CAD|AUD|zł|Kč|kr\.?)"
+# A number, perhaps with a currency, a percent sign or an accountant's minus.
+AMOUNT = rf"[-+\u2212(]?(?:{UNIT}\s*)?\(?{ANY_NUMBER}\)?(?:\s*{UNIT})?[-)]?"
+# Words that name things as numbers do: PC 17, 85123A, LINE. Not a quantity such as 5 kg, nor a word such as Unknown.
+CODE = r"[A-Za-z].*[0-9].*|[0-9]+[-/][0-9/-]*[A-Za-z].*|[0-9]+[A-Za-z]+[0-9].*|[0-9]*[A-Z]+"
+# The start of a note below a table.
+NOTE = r"(?i:(?:data )?(?:sources?|notes?|quelle|fuente|fonte|출처)\s?:|\(\d+ rows?\b|©)"
 # The label of a row of totals.
 TOTAL = r"(?i:(?:grand |sub)?totals?|sum|summe|gesamt|합계|총계|合計|合计|总计):?"
 
 QUOTED_CHARACTERS = 60  # of a line or a cell in a message
+
+is_number = re.compile(ANY_NUMBER).fullmatch
+is_missing = re.compile(MISSING_NUMBER).fullmatch
+# Something that few would call a column: a number, a date, a time or a boolean.
+is_value = re.compile(rf"{ANY_NUMBER}|{AMOUNT}|\d+[-/.:]\d+[-/.:][-+/.:\dTZ ]+|\d+:\d\d|(?i:true|false)").fullmatch
+# What pandas and R call a column of row labels that they have read without a name, and then saved again.
+is_label_name = re.compile(r"Unnamed: 0(?:\.\d+)?|\.\.\.1|__index_level_\d+__|__null_dask_index__").fullmatch
 
 
 def quoted(text: str) -> str:

@@ -2,39 +2,68 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
 
-from gdcore.readers.columns import Column, DroppedColumn, TypedRows
+from gdcore.readers.columns import Column, DroppedColumn, LateText, Piece, TypedRows
 from gdcore.readers.delimited import DelimitedFile
-from gdcore.readers.files import check_unchanged, fingerprint, is_parquet
 from gdcore.readers.names import Names, distinct
+from gdcore.readers.numerals import DecimalMarks, find_codes
 from gdcore.readers.options import Key, ReadOptions, as_tuple
 from gdcore.readers.parquet import ParquetFile
+from gdcore.readers.paths import Files, check_unchanged, fingerprint, is_parquet
 from gdcore.readers.spelling import folded, quoted
 
 OnProgress = Callable[[int, int], None]
+Result = TypeVar("Result")
+
+
+def parse(files: Files, options: ReadOptions, consume: Callable[[FileTable], Result]) -> Result:
+    """Call `consume` on the files' table, and again on a new one whenever a column of numbers turns out to be text."""
+    late: dict[str, bool] = {}
+    while True:
+        table = FileTable(files, options)
+        for name, as_text in late.items():
+            table.column(name, "text").become_text(as_text)
+        try:
+            return consume(table)
+        except LateText as found:
+            late.update([found.args])
 
 
 class FileTable:
     """The columns of some files, and their roles. It learns their types as `blocks` is read."""
 
-    def __init__(self, paths: list[Path], options: ReadOptions) -> None:
-        self.paths, self.options = paths, options
-        self.fingerprints = [fingerprint(path) for path in paths]
-        self.float_type = pl.Float32() if np.dtype(options.dtype) == np.float32 else pl.Float64()
-        self._first = self._open(paths[0])
+    def __init__(self, files: Files, options: ReadOptions) -> None:
+        self.files, self.options = files, options
+        self.paths = [path for path, _ in files]
+        self._numbers = {path: number for number, path in enumerate(self.paths)}
+        self.fingerprints = [fingerprint(path) for path in self.paths]
+        self._float_type = pl.Float32() if np.dtype(options.dtype) == np.float32 else pl.Float64()
+        self._decimals = DecimalMarks()
+        opened = map(self._open, self.paths)
+        self._first = next((file for file in opened if file.header), None) or self._open(self.paths[0])
         names = distinct(self._first.header)
-        self._names = Names(names + self._dropped_later(names), len(names), paths[0])
-        self._dropped = {self._names.index(key, "drop") for key in as_tuple(options.drop)}
+        # Row labels after the last column, and the keys of folders, have names but no positions.
+        width = max((index + 1 for index in range(len(names)) if index not in self._first.labels), default=0)
+        self._keys = list(dict.fromkeys(key for _, keys in files for key in keys if key not in names))
+        names += self._keys
+        self._names = Names(names + self._dropped_later(names), width, self.paths[0])
         as_text = {self._names.index(key, "text") for key in as_tuple(options.text)}
+        wanted = as_text | {self._names.index(key, "target") for key in as_tuple(options.target)}
+        self._dropped = {self._names.index(key, "drop") for key in as_tuple(options.drop)}
+        self._dropped |= self._first.labels - wanted
         self._columns = [
-            (DroppedColumn if index in self._dropped else Column)(name, options.null_values, index in as_text)
+            (DroppedColumn if index in self._dropped else Column)(
+                name, options.null_values, index in as_text, self._float_type
+            )
             for index, name in enumerate(self._names.names)
         ]
         self.targets = [self.column(key, "target") for key in as_tuple(options.target)]
@@ -53,7 +82,7 @@ class FileTable:
     def read(self) -> tuple[pl.DataFrame, Any]:
         """All the features and targets, in memory."""
         rows = join([{c: block[c] for c in self.features + self.targets} for block in self.blocks()])
-        rows = {c: c.finish(rows[c], self.float_type) for c in self.features} | {
+        rows = {c: c.finish(rows[c], as_feature=True) for c in self.features} | {
             c: c.finish(rows[c]) for c in self.targets
         }
         if self.options.drop_missing and (complete := complete_rows(rows.values())) is not None:
@@ -64,23 +93,27 @@ class FileTable:
 
     def blocks(self, progress: OnProgress | None = None) -> Iterator[TypedRows]:
         """Yield the rows of all the files. Types are final only when the last block has been taken."""
-        n_rows, done, total = 0, 0, sum(size for size, _ in self.fingerprints)
-        for number, (path, before) in enumerate(zip(self.paths, self.fingerprints, strict=True)):
+        n_rows, waiting = 0, deque(self.paths)
+        offsets = [0, *accumulate(size for size, _ in self.fingerprints)]
+        total, keys = offsets[-1], self._key_values()
+        while waiting:
+            first = len(self.paths) - len(waiting)
+            path = waiting.popleft()
             try:
-                file = self._open(path) if number else self._first
-                columns = [self._columns[i] for i in self._names.match(file.header, path, self._dropped)]
-                absent = set(self._columns).difference(columns)
-                with closing(file.blocks(columns)) as blocks:
-                    for rows, used in blocks:
-                        n_rows += height(rows)
-                        yield rows | {c: pl.repeat(None, height(rows), dtype=pl.String, eager=True) for c in absent}
+                file = self._first if path == self._first.path else self._open(path)
+                if not file.header:  # an empty part
+                    continue
+                with closing(file.pieces(self._match(file, path), waiting)) as pieces:
+                    for piece in pieces:
+                        n_rows += height(piece.rows)
+                        yield self._completed(piece, keys)
                         if progress:
-                            progress(min(done + used, total), total)
+                            end = offsets[len(self.paths) - len(waiting)]
+                            progress(end if piece.used is None else min(offsets[first] + piece.used, end), total)
             except ValueError:
-                check_unchanged(path, before)  # the likelier cause
+                self._check_unchanged(first, len(self.paths) - len(waiting))  # the likelier cause
                 raise
-            check_unchanged(path, before)
-            done += before[0]
+            self._check_unchanged(first, len(self.paths) - len(waiting))
         self._settle(n_rows)
         if progress:
             progress(total, total)
@@ -99,7 +132,46 @@ class FileTable:
         return ValueError(f"Every row of {self.paths[0]} has a missing value, so drop_missing leaves none. {remedy}")
 
     def _open(self, path: Path) -> DelimitedFile | ParquetFile:
-        return ParquetFile(path) if is_parquet(path) else DelimitedFile(path, self.options)
+        return ParquetFile(path) if is_parquet(path) else DelimitedFile(path, self.options, self._decimals)
+
+    def _check_unchanged(self, start: int, stop: int) -> None:
+        for path, before in zip(self.paths[start:stop], self.fingerprints[start:stop], strict=True):
+            check_unchanged(path, before)
+
+    def _match(self, file: DelimitedFile | ParquetFile, path: Path) -> list[Column]:
+        """The table's column for each of a file's. Row labels that the first file lacks get one that nothing keeps."""
+        names = distinct(file.header)
+        spare = [names[index] for index in file.labels if self._names.find(names[index]) is None]
+        optional = self._dropped.union(self._names.index(key, "source") for key in self._keys)
+        indices = iter(self._names.match([name for name in names if name not in spare], path, optional))
+        return [
+            DroppedColumn(name, None, False, self._float_type) if name in spare else self._columns[next(indices)]
+            for name in names
+        ]
+
+    def _key_values(self) -> dict[Column, pl.Series]:
+        """What the folders of each file say of its rows: numbers if all are, and else the text as it stands."""
+        values = {}
+        for key in self._keys:
+            column, text = (
+                self.column(key, "source"),
+                pl.Series([keys.get(key) for _, keys in self.files], dtype=pl.String),
+            )
+            casts = (text.cast(dtype, strict=False) for dtype in (pl.Int64, pl.Float64) if not find_codes([text], True))
+            typed = next((numbers for numbers in casts if numbers.count() == text.count()), text)
+            values[column] = column.take_declared(typed, lambda row: str(self.paths[row]))
+        return values
+
+    def _completed(self, piece: Piece, keys: dict[Column, pl.Series]) -> TypedRows:
+        """The rows with every column of the table, in its order."""
+        rows = piece.rows
+        if keys:
+            files = np.repeat([self._numbers[path] for path, _ in piece.files], [n for _, n in piece.files])
+            rows = {column: values[files] for column, values in keys.items()} | rows
+        return {
+            column: rows[column] if column in rows else pl.repeat(None, height(rows), dtype=pl.String, eager=True)
+            for column in self._columns
+        }
 
     def _dropped_later(self, first: list[str]) -> list[str]:
         """The names in `drop` that only later files have."""

@@ -1,4 +1,6 @@
+import bz2
 import gzip
+import lzma
 import subprocess
 import sys
 from datetime import date
@@ -48,6 +50,13 @@ SAVED_AS = {
     "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
     "separators after rows only": HEADER + "\n" + BODY.replace("\n", ",\n"),
     "separator after one row": CLEAN.replace("1305", "1305,"),
+    "footer": CLEAN + "\nSource: a survey\n",
+    "footer of several lines": CLEAN + "\n\nPrices are in thousands, and rounded.\n\n* provisional\nEND",
+    "padded footer": CLEAN + ",,,\nAll figures are provisional,,,\n",
+    "footer with a year": CLEAN + "Source: a survey, 2020\n",
+    "count of rows": CLEAN + "(3 rows)\n",
+    "bzip2": bz2.compress(EUROPEAN.encode(), 1),
+    "xz": lzma.compress(CLEAN.encode("utf-16")),
     "UTF-8 mark": CLEAN.encode("utf-8-sig"),
     "UTF-16": CLEAN.encode("utf-16"),
     "gzip": gzip.compress(EUROPEAN.encode("utf-16")),
@@ -70,6 +79,10 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(write, form):
         ("utf-8", "서울"),
         ("cp949", "서울"),
         ("cp1252", "Zürich"),
+        ("cp1252", "Temp(°C)"),
+        ("cp1251", "Нижний Новгород"),
+        ("cp949", "똠방각하 서울"),
+        ("cp932", "さいたま①"),
         ("utf-16", "東京"),
     ],
 )
@@ -106,7 +119,15 @@ def test_the_first_row_after_a_byte_order_mark_is_data(write):
     [
         ("country,2019,2020\nPeru,1.5,2.5\nChad,3.5,4.5\n", ["country", "2019", "2020"], 2),
         ("0,1,label\n0.5,1.5,0\n2.5,3.5,1\n", ["0", "1", "label"], 2),
-        (",a\n0,x\n1,y\n", ["column_1", "a"], 2),
+        (",a\n0,x\n1,y\n", ["a"], 2),
+        (",0,1\n0,5,7\n1,9,2\n", ["0", "1"], 2),
+        ("region,2010,2015,2023\nN,10,20,30\nS,5,6,7\n", ["region", "2010", "2015", "2023"], 2),
+        ("region,2023,2020\nN,2000,20\nS,5,6\n", ["region", "2023", "2020"], 2),
+        ("place,1/22/20,1/23/20\nN,10,20\nS,5,6\n", ["place", "1/22/20", "1/23/20"], 2),
+        ("Ann,1950,2010\nBob,1940,1999\n", ["column_1", "column_2", "column_3"], 2),
+        ("0,1\n1,3\n2,5\n", ["column_1", "column_2"], 3),
+        ("1 12:30\n2 13:45\n", ["column_1", "column_2"], 2),
+        ('18.0  8  307.0\t"a car"\n15.0  6  ?\t"b car"\n', [f"column_{n}" for n in (1, 2, 3, 4)], 2),
         ("a,a,*,^a$\n1,2,3,4\n", ["a", "a_2", "*", "^a$"], 1),
         ("colour,size\nred,big\nred,small\n", ["colour", "size"], 2),
         ("red,big\nred,small\nblue,big\n", ["column_1", "column_2"], 3),
@@ -163,10 +184,10 @@ def test_a_quote_after_a_backslash_is_not_lost(write):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp949", "utf-16"])
 def test_the_sample_for_the_encoding_splits_no_character(write, monkeypatch, encoding):
-    path = write(("도시,y\n" + "서울,1\n" * 50).encode(encoding))
+    path = write(("도시,y\n" + "대전광역시,1\n" * 50).encode(encoding))
     for size in range(100, 120, 2):
         monkeypatch.setattr(files, "ENCODING_BYTES", size)
-        assert read_table(path)[0]["도시"].to_list() == ["서울"] * 50
+        assert read_table(path)[0]["도시"].to_list() == ["대전광역시"] * 50
 
 
 def test_targets_and_drops_go_by_name_or_position(write):

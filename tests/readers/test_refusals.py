@@ -3,7 +3,7 @@ import gzip
 import polars as pl
 import pytest
 
-from gdcore.readers import files, read_table
+from gdcore.readers import files, read_table, scan_table
 
 ROWS = "a,b,y\n" + "1,2,3\n" * 4
 
@@ -13,18 +13,38 @@ ROWS = "a,b,y\n" + "1,2,3\n" * 4
     [
         (ROWS + "1,2,3,4\n", "line 6: '1,2,3,4' has 4 fields"),
         (ROWS + "1,2\n1,2,3\n", "line 6: '1,2' has 2 fields"),
-        (ROWS + "Source: a survey\n", "line 6: 'Source: a survey' has 1 field"),
+        (ROWS + "cut sho\n", "line 6: 'cut sho' has 1 field"),
+        (ROWS + "\nSource: a survey\n1,2,3\n", "line 7: 'Source: a survey' has 1 field"),
+        (ROWS + "\n1,2\n", "line 7: '1,2' has 2 fields"),
+        ("a,y\n1,2\n3,4\n5,6\n9,12\n", "line 5: the last row is the sum"),
+        ("a,y\nAnn,1.5\nBob,2\nCy,3\n,6.5\n\nSource: us\n", "line 5: the last row is the sum"),
+        ("0,1,2\n.5,1.5,0\n2.5,3.5,1\n", "line 1: '0,1,2' could be.*header="),
+        ("0,1,2\n7,5,0\n2,3,1\n", "line 1: '0,1,2' could be.*header="),
+        ("0,1\n.5,0\n2.5,1\n", "line 1: '0,1' could be.*header="),
+        ("2010,2015\n10,20\n5,6\n", "line 1: .* could be.*header="),
+        ("land,2020\nPeru,1.5\nChad,3\n", "line 1: .* could be.*header="),
+        ("id,400,412.5,450\na,.1,.3,.2\nb,.4,.1,.1\n", "line 1: .* could be.*header="),
+        ("dose,10,20,30,40\na,11,35,2,50\nb,44,1,17,8\n", "line 1: .* could be.*header="),
+        ("% Iris\n\n@RELATION iris\n@ATTRIBUTE a REAL\n@DATA\n1\n", "ARFF"),
+        ("1 2:1 1:3\n", "broken LIBSVM"),
+        (b"\xfd7zXZ and so on", "damaged xz"),
+        (b"BZh91AY and so on", "damaged bzip2"),
         (ROWS + "1,two,3\n", "line 6: 'two' is not a number, but column 'b'.*null_values"),
         (ROWS + '1,2,"3\n', "line 6: a quote in '1,2,\"3' is never closed"),
         (ROWS + "Total,8,12\n", "line 6: 'Total' looks like the start of a row of totals"),
         ("a,y\nAnn,1\nBob,2\nTotal,3\n", "line 4: 'Total' looks like the start of a row of totals"),
-        ("a,y\n$5,1\n$6,2\n", r"line 2: '\$5' is not a number"),
+        ("a,y\n5-,1\n6,2\n", "line 2: '5-' is not a number"),
+        ("a,y\n€1.200,1\n€950,2\n", "line 2: the mark in '€1.200'"),
+        ("a,y\n31,0\nunknown,1\n45,1\nrefused,0\n50,1\n", "line 3: 'unknown' is not a number"),
+        ("a,y\n1.5,0\nND,1\n4.5,1\nLOD,0\n5,1\n", "line 3: 'ND' is not a number"),
+        ("a,y\n1,0\nND,1\n4,1\nND,0\n5,1\n", "line 3: 'ND' is not a number"),
         ("a,y\nlow,1\nlow,2\nlow,3\n4.5,4\n", "line 2: 'low' is not a number"),
         ("a;y\n1.234;1\n987;2\n", "line 2: the mark in '1.234'.*decimal="),
         ("a\ty\n1,234\t1\n2,500\t2\n", "line 2: the mark in '1,234'.*decimal="),
         ("a;b;y\n1,5;2.5;1\n", "line 2: '2.5' is not a number"),
         ("x\n1,5\n2,5\n", "line 1: 'x' has 1 field.*separator"),
-        ("a,b\nr1,1,2\nr2,3,4\n", "line 1: 'a,b' has 2 fields"),
+        ("a,b\nr1,1,2\nr1,3,4\n", "line 1: 'a,b' has 2 fields"),
+        ("a,b\n1,1,5\n2,3,25\n", "line 1: 'a,b' has 2 fields"),
         ("1,2\n1,2,3\n1,2,3\n", "line 1: '1,2' has 2 fields"),
         ("oops,2.5,3\n1,2,3\n4,5,6\n", "line 1: 'oops,2.5,3' could be.*header="),
         ("a,b,y\nkg,cm,s\n1,2,3\n4,5,6\n", "line 2: 'kg,cm,s' looks like a second row of names"),
@@ -136,3 +156,9 @@ def test_a_missing_file_or_a_folder_is_named(tmp_path):
         read_table(tmp_path / "none*.csv")
     with pytest.raises(ValueError, match="is a folder"):
         read_table(tmp_path)
+
+
+@pytest.mark.parametrize("function", [read_table, scan_table])
+def test_an_unknown_option_is_blamed_on_the_function_that_was_called(write, function):
+    with pytest.raises(TypeError, match=rf"^{function.__name__}\(\) got an unexpected keyword argument 'sep'"):
+        function(write(ROWS), sep=";")

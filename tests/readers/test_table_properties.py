@@ -36,7 +36,7 @@ def tables(draw):
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
     title=st.sampled_from(["", "A title\n\n", "# a comment\n"]),
-    missing=st.sampled_from(["", "NA", "?"]),
+    missing=st.sampled_from(["", "NULL", "?"]),
 )
 def test_a_written_table_reads_back_to_the_bit(write, rows, marks, line_end, quoting, encoding, title, missing):
     separator, decimal = marks

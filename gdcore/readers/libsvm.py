@@ -1,0 +1,54 @@
+"""LIBSVM's text for sparse tables: a label, and then index:value for each cell that is not 0."""
+
+from __future__ import annotations
+
+import io
+import re
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from gdcore.readers.files import TextFile
+from gdcore.readers.options import ReadOptions
+
+_is_row = re.compile(r"[-+.,\deE]+(?:\s+(?:\d+|qid):[-+.\w]+)*").fullmatch
+_has_only_times = re.compile(r"\S+(?:\s+[012]?\d:[0-5]\d){1,2}").fullmatch
+SAMPLE_LINES = 20
+
+
+class SparseTextError(ValueError):
+    """LIBSVM text was opened as a table of columns."""
+
+
+def check_not_libsvm(text: str, path: Path) -> None:
+    """Look at the start of a file."""
+    lines = [row for line in text.split("\n") if (row := line.partition("#")[0].strip())][:SAMPLE_LINES]
+    if all(map(_is_row, lines)) and any(":" in line for line in lines) and not all(map(_has_only_times, lines)):
+        raise SparseTextError(
+            f"{path} is LIBSVM text, which cannot be streamed or joined to other formats. "
+            "Read it with read_table, which gives a sparse X."
+        )
+
+
+def read_libsvm(paths: list[Path], options: ReadOptions) -> tuple[sparse.csr_array, pl.Series | None]:
+    """The rows of all the files, as wide as the widest."""
+    from sklearn.datasets import load_svmlight_files
+
+    usual = ReadOptions(None if options.target is None else -1, dtype=options.dtype, encoding=options.encoding)
+    if given := [field.name for field in fields(usual) if getattr(options, field.name) != getattr(usual, field.name)]:
+        raise ValueError(f"{paths[0]} is LIBSVM text, whose target is the label on each line. Leave out {given[0]}=.")
+    texts = [io.BytesIO(b"".join(data for data, _ in TextFile(path, options).blocks())) for path in paths]
+    try:
+        loaded = load_svmlight_files(texts, dtype=np.dtype(options.dtype).type)
+    except (ValueError, OverflowError) as error:
+        files = f"{paths[0]}{' or a file after it' * (len(paths) > 1)}"
+        raise ValueError(
+            f"{files} is broken LIBSVM text: {error}. A line needs one label, and then index:value in rising order."
+        ) from error
+    y = pl.Series("label", np.concatenate(loaded[1::2]))
+    whole = y.cast(pl.Int64, strict=False)
+    y = whole if whole.cast(pl.Float64).equals(y) else y
+    return sparse.csr_array(sparse.vstack(loaded[::2])), None if options.target is None else y

@@ -1,0 +1,46 @@
+"""A sheet of an .xlsx workbook as CSV, so that its table is found and typed like any other."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import polars as pl
+
+
+def sheet_as_csv(path: Path, sheet: str | int | None) -> bytes:
+    """Every row of the sheet with this name or position, so that line N is row N."""
+    try:
+        import fastexcel
+    except ImportError:
+        raise ImportError(f"{path} is a workbook. To read it, run: pip install 'gdcore[excel]'") from None
+
+    def cells(dtype: str) -> pl.DataFrame:
+        return pl.read_excel(
+            path.read_bytes(),
+            sheet_name=name,
+            has_header=False,
+            read_options={"dtypes": dtype, "skip_rows": 0},
+            drop_empty_rows=False,
+            drop_empty_cols=False,
+            raise_if_empty=False,
+        )
+
+    try:
+        names = fastexcel.read_excel(path.read_bytes()).sheet_names
+        if sheet not in (None, *names, *range(-len(names), len(names))):
+            raise ValueError(f"{path} has no sheet {sheet!r}. Pass one of {names!r} as sheet, or a position from 0.")
+        name = sheet if isinstance(sheet, str) else names[sheet or 0]
+        # As text a number is rounded to nine decimals, and as a number a word is lost.
+        text, numbers = cells("string"), cells("float")
+    except fastexcel.FastExcelError as error:
+        raise ValueError(f"{path} is a damaged workbook: {error}") from error
+    if text.is_empty():
+        raise ValueError(f"{path}: the sheet {name!r} is empty. Pass another of {names!r} as sheet.")
+    exact = text.select(
+        pl.when((number != number.floor()) & written.cast(pl.Float64, strict=False).is_not_null())
+        .then(number.cast(pl.String))
+        .otherwise(written.str.strip_suffix(" 00:00:00"))
+        .alias(written.name)
+        for written, number in zip(text.cast(pl.String), numbers.cast(pl.Float64), strict=True)
+    )
+    return exact.write_csv(include_header=False).encode()
