@@ -11,7 +11,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 import numpy as np
 import polars as pl
@@ -22,6 +22,7 @@ from gdcore.readers.spelling import AMOUNT, CODE, MISSING_MARKS, MISSING_NUMBER,
 Place = Callable[[int], str]  # a row of a block -> its file and line
 
 BOOLEANS = {"true": True, "false": False}
+ALWAYS_EXACT = 1 << 24  # every float type holds the whole numbers up to this
 CODE_SHARE = 0.1  # so many different codes for each different number show that the numbers are codes too
 MANY_NUMBERS = 10  # more different ones are measurements, even if words fill most of their column
 
@@ -92,7 +93,7 @@ class Column:
                 raise self._mixed(place(0), "numbers", "text")
             return numbers.cast(pl.String)
         self.kind = "float" if numbers.dtype.is_float() or self.kind == "float" else "integer"
-        if self.kind == "integer" and not self._would_round:
+        if self.kind == "integer" and not self._would_round and _largest(numbers) > ALWAYS_EXACT:
             self._would_round = not numbers.cast(self._float_type).cast(pl.Int64, strict=False).equals(numbers)
         self._check_units(numbers, cells, place)
         return numbers
@@ -217,7 +218,7 @@ class Column:
         marks = [*(self._null_values or ()), cell[:100]]
         remedy = f"If it marks a missing value, pass null_values={marks!r}."
         if matches(pl.Series([cell]), AMOUNT).item():
-            remedy = "Write it like the other numbers, or pass decimal= if the decimal mark was mistaken."
+            remedy = "Write it as a plain number, or pass decimal= or encoding= if one of them was mistaken."
         return ValueError(
             f"{place}: {quoted(cell)} is not a number, but column {self.name!r} holds numbers. {remedy} "
             f"If the line is not data, delete it. Or pass text=[{self.name!r}] or drop=[{self.name!r}]."
@@ -269,6 +270,10 @@ class Piece(NamedTuple):
     rows: TypedRows
     files: list[tuple[Path, int]]
     used: int | None
+
+
+def _largest(integers: pl.Series) -> int:
+    return max(cast(int, integers.max()), -cast(int, integers.min()))
 
 
 def _cast(values: pl.Series, dtype: pl.DataType) -> pl.Series:

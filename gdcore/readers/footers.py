@@ -12,8 +12,10 @@ from gdcore.readers.columns import Column, TypedRows, totals_row
 from gdcore.readers.layout import Layout
 from gdcore.readers.numerals import matches
 from gdcore.readers.records import Record, records
-from gdcore.readers.spelling import NOTE, PADDING, TOTAL, is_value
+from gdcore.readers.spelling import NOTE, PADDING, TOTAL, is_missing, is_value
 
+FOOTER_BYTES = 1 << 16  # the most notes that are looked through, line by line
+PROSE_WORDS = 4  # a line of so many may mention a year, and still be a note
 ROUNDING = 1e-3  # a printed total may differ by this share from the sum of the printed cells
 LEAST_TERMS = 3  # of a sum that is unlikely to be chance
 LEAST_TERMS_ALONE = 5  # ... when neither a second sum nor an empty cell bears it out
@@ -22,7 +24,7 @@ LEAST_TERMS_ALONE = 5  # ... when neither a second sum nor an empty cell bears i
 def split_notes(data: bytes, layout: Layout) -> tuple[bytes, bytes]:
     """Cut whole lines in two: up to the last that could be a row, and the empty lines and notes after it."""
     end = len(data)
-    while end:
+    while end > max(0, len(data) - FOOTER_BYTES):
         start = data.rfind(b"\n", 0, end - 1) + 1
         line = data[start:end].decode(errors="replace")
         record = next(records(line, layout.separator), None)
@@ -43,14 +45,17 @@ def without_footer(notes: bytes, layout: Layout) -> bytes:
 
 
 def _could_be_note(record: Record, layout: Layout) -> bool:
-    first = record.cells[0].strip(PADDING)
-    if re.match(NOTE, first):
+    cells = [cell.strip(PADDING) for cell in record.cells]
+    if re.match(NOTE, cells[0]):
         return True
-    if any(is_value(cell.strip(PADDING)) for cell in record.cells):
+    values = [cell for cell in cells if is_value(cell)]
+    if len(cells) < layout.extent or record.extent > layout.width:
+        is_prose = len(record.text.split()) >= PROSE_WORDS and not is_value(cells[0])
+        return not values or (is_prose and all(re.fullmatch(r"(19|20)\d\d\.?", value) for value in values))
+    if values or " " not in record.text.strip():
         return False
-    if len(record.cells) < layout.extent or record.extent > layout.width:
-        return True
-    return record.extent == 1 < layout.extent and " " in first  # padded by a spreadsheet
+    # It has the shape of a row, by chance or because a spreadsheet padded it.
+    return record.extent == 1 < layout.extent or (layout.has_numbers and not any(map(is_missing, cells)))
 
 
 def column_sums(rows: TypedRows) -> dict[Column, float]:
@@ -72,7 +77,17 @@ def check_no_totals(
                 end = int(ends[file])
                 if (cells[int(starts[file]) : end + 1] == cells[end]).sum() == 1:
                     raise totals_row(block.place(end), cells[end], column.name)
+    _check_no_sums(block, rows, starts, ends, above)
 
+
+def _check_no_sums(
+    block: CellBlock, rows: TypedRows, starts: np.ndarray, ends: np.ndarray, above: dict[Column, float]
+) -> None:
+    """Refuse a last row in which at least half of the numbers are the sums of their columns."""
+    if len(ends) == 1:  # the usual case, settled without a copy
+        pairs = ((total + above.get(column, 0), rows[column][-1] or 0) for column, total in column_sums(rows).items())
+        if not any(abs(total - 2 * last) < ROUNDING * abs(last) for total, last in pairs):
+            return
     n_numbers, n_sums, n_terms = np.zeros((3, len(ends)), int)
     for column, values in rows.items():
         if not values.dtype.is_numeric():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from itertools import pairwise, takewhile
 
@@ -120,7 +121,11 @@ def _holds_names(row: Record, below: list[Record], sample: LineSample, file: str
         if has_words:
             return True
         # Only text to go by: a name does not come again in its own column.
-        repeats = any(cell and cell in column for cell, column in zip(row.cells, columns, strict=False))
+        pairs = [(cell, column) for cell, column in zip(row.cells, columns, strict=False) if cell]
+        repeats = any(cell in column for cell, column in pairs)
+        # But smoker may head smoker and non-smoker. Then some other name is new to a column of few levels.
+        if repeats and any(cell not in column and min(Counter(column).values()) > 2 for cell, column in pairs):
+            raise _unclear_header(row, file)
         return not repeats and not any(map(is_missing, row.cells[1 : sample.extent]))
     scale = _scale(values)
     if scale and len(values) > 1 and (has_words or (scale == "years" and len(values) < sample.extent)):

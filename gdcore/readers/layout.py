@@ -34,6 +34,7 @@ class Layout:
     first_line: int
     width: int
     names: dict[int, str]
+    has_numbers: bool
     literal_marks: tuple[str, ...]
     names_line: int | None = None
     n_labels: int = 0
@@ -68,7 +69,13 @@ def find_layout(text: str, options: ReadOptions, file: str, separator: str | Non
     if sample.width > MOST_COLUMNS:
         raise ValueError(f"{file} has {sample.width:,} columns, and the limit is {MOST_COLUMNS:,}.")
 
-    marks = _literal_marks(sample, options)
+    if not separator and sample.joins_numbers():
+        row = sample.body[0]
+        raise ValueError(
+            f"{file}, line {row.line}: {quoted(row.text)} has spaces between some columns and inside others. Put the "
+            f"text in quotes, or pass separator={sample.separator!r} if the numbers are meant to be one cell."
+        )
+
     header = find_header(sample, options, file)
     if header is not None:
         first_line = header.line + header.text.count("\n") + 1
@@ -81,22 +88,23 @@ def find_layout(text: str, options: ReadOptions, file: str, separator: str | Non
                 f"units. If it has the names, pass skip_lines={below.line - 1}. Otherwise delete it, or "
                 "pass null_values if it marks missing values."
             )
-        return _with_names(sample, header.cells, header.line, first_line, marks)
+        return _with_names(sample, header.cells, header.line, first_line, options)
     first_line = _first_row(sample, options, file).line
     # numpy.savetxt, among others, writes the names as a comment.
     names = next(records(comment, sample.separator), None)
     if names and options.header is not False and are_names(names, sample):
-        return _with_names(sample, [name.strip() for name in names.cells], comment_line, first_line, marks)
-    return Layout(sample.separator, first_line, sample.width, dict.fromkeys(range(sample.extent), ""), marks)
+        return _with_names(sample, [name.strip() for name in names.cells], comment_line, first_line, options)
+    unnamed = dict.fromkeys(range(sample.extent), "")
+    return Layout(sample.separator, first_line, sample.width, unnamed, *_spelling(sample, options))
 
 
-def _literal_marks(sample: LineSample, options: ReadOptions) -> tuple[str, ...]:
-    """Quotes mean text. Where even numbers have them they say less, and only NA is a likely word."""
-    if options.null_values is not None:
-        return ()
+def _spelling(sample: LineSample, options: ReadOptions) -> tuple[bool, tuple[str, ...]]:
+    """A layout's `has_numbers` and `literal_marks`."""
     row = sample.body[-1]
-    numbers = [cell for cell in row.cells if is_number(cell)]
-    return ("NA",) if numbers and f'"{numbers[-1]}"' in row.text else MISSING_MARKS[1:]
+    number = next(filter(is_number, reversed(row.cells)), None)
+    # Quotes mean text. Where even numbers have them they say less, and only NA is a likely word.
+    marks = ("NA",) if number and f'"{number}"' in row.text else MISSING_MARKS[1:]
+    return number is not None, marks if options.null_values is None else ()
 
 
 def _first_row(sample: LineSample, options: ReadOptions, file: str) -> Record:
@@ -115,7 +123,7 @@ def _first_row(sample: LineSample, options: ReadOptions, file: str) -> Record:
     raise unclear_top(row, sample, file)
 
 
-def _with_names(sample: LineSample, header: list[str], line: int, first_line: int, marks: tuple[str, ...]) -> Layout:
+def _with_names(sample: LineSample, header: list[str], line: int, first_line: int, options: ReadOptions) -> Layout:
     rows = [row for row in sample.rows if row.line >= first_line and sample.fits(row)]
     filled = {position for row in rows for position, cell in enumerate(row.cells) if cell}
     names = {
@@ -124,4 +132,6 @@ def _with_names(sample: LineSample, header: list[str], line: int, first_line: in
         if name or position in filled
     }
     width = max(sample.width, max(names) + 1)
-    return Layout(sample.separator, first_line, width, names, marks, line, count_labels(names, rows))
+    return Layout(
+        sample.separator, first_line, width, names, *_spelling(sample, options), line, count_labels(names, rows)
+    )

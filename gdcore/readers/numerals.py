@@ -35,13 +35,13 @@ def find_codes(columns: list[pl.Series], by_zeros: bool) -> list[int]:
 
 
 def without_units(cells: pl.Series) -> pl.Series:
-    """Amounts as bare numbers: -5 for ($5), and 0 for the "$ -" of a spreadsheet's accounts."""
-    if not cells.str.contains(rf"{UNIT}|\(").any():
+    """Amounts as bare numbers: -5 for ($5) or 5-, and 0 for the "$ -" of a spreadsheet's accounts."""
+    if not cells.str.contains(rf"{UNIT}|\(|-$").any():
         return cells
     bare = cells.str.replace(rf"^{UNIT}\s*-$", "0").str.replace(
         rf"^([-+\u2212(]?){UNIT}\s*|\s*{UNIT}(\)?)$", "${1}${2}"
     )
-    return bare.str.replace(r"^\((.*)\)$", "-${1}")
+    return bare.str.replace(r"^\((.*)\)$|^(.+)-$", "-${1}${2}")
 
 
 def to_numbers(cells: pl.Series, decimal: str | None) -> pl.Series:

@@ -7,10 +7,11 @@ from itertools import islice
 
 from gdcore.readers.options import ReadOptions
 from gdcore.readers.records import SPACES, Record, records
-from gdcore.readers.spelling import PADDING, is_missing, is_number, quoted
+from gdcore.readers.spelling import PADDING, is_missing, is_number, is_value, quoted
 
 SEPARATORS = "\t;|,"  # rarest in ordinary text first, which settles a tie
 SAMPLE_ROWS = 200  # enough to outvote a long title, and quick to look at
+NOTE_LINES = 20  # so few lines of words under rows of numbers are not another table
 
 
 class LineSample:
@@ -22,7 +23,7 @@ class LineSample:
             row._replace(cells=[cell.strip(PADDING) for cell in row.cells])
             for row in islice(records(text, separator, line), SAMPLE_ROWS)
         ]
-        voters = [row for row in self.rows if not row.text.startswith("#")] or self.rows
+        voters = _above_notes([row for row in self.rows if not row.text.startswith("#")] or self.rows)
         # Titles are at the top, so the later half shows the table better.
         later = voters[len(voters) // 2 :]
         self.splits = 2 * sum(len(row.cells) > 1 for row in later) >= max(1, len(later))
@@ -38,9 +39,24 @@ class LineSample:
     def cells(self) -> list[str]:
         return [cell for row in self.body for cell in row.cells]
 
+    def joins_numbers(self) -> bool:
+        """Whether every row has a cell of numbers that are lined up with spaces."""
+        return all(any("  " in cell and _is_several_numbers(cell) for cell in row.cells) for row in self.body)
+
     def digits(self) -> int:
         """How much of the text this separator turns into numbers."""
         return sum(len(cell) for cell in self.cells() if is_number(cell))
+
+
+def _above_notes(rows: list[Record]) -> list[Record]:
+    """Without the lines of words after an empty line, which could outvote a short table."""
+    for end in range(len(rows) - 1, max(1, len(rows) - NOTE_LINES), -1):
+        before, last, note = rows[end - 2 : end + 1]
+        if any(map(is_value, note.cells)):
+            break
+        if note.line > last.line + 1 and len(before.cells) == len(last.cells) > 1 and any(map(is_value, last.cells)):
+            return rows[:end]
+    return rows
 
 
 def best_sample(text: str, line: int, options: ReadOptions) -> LineSample:

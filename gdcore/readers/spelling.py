@@ -26,8 +26,9 @@ def _number(decimal: str, thousands: str) -> str:
 NUMBER = {".": _number(".", ","), ",": _number(",", ".")}
 ANY_NUMBER = rf"(?:{NUMBER['.']}|{NUMBER[',']}|[-+]?(?i:inf|infinity))"
 UNIT = r"(?:%|[A-Z]{0,2}\$|[€£¥₩₹₽₺₪₫₱฿]|USD|EUR|GBP|CHF|JPY|CAD|AUD|zł|Kč|kr\.?)"
-# A number, perhaps with a currency, a percent sign or an accountant's minus.
-AMOUNT = rf"[-+\u2212(]?(?:{UNIT}\s*)?\(?{ANY_NUMBER}\)?(?:\s*{UNIT})?[-)]?"
+# A number, perhaps with a currency, a percent sign or an accountant's minus. Also two kinds that are not read, but are
+# not text either: $5K, and £5 as it looks in the wrong code page.
+AMOUNT = rf"[-+\u2212(]?(?:{UNIT}\s*|[\u0141\u0408])?\(?{ANY_NUMBER}\)?(?:\s*{UNIT})?[-)]?|{UNIT}{ANY_NUMBER}[kKmMB]"
 # Words that name things as numbers do: PC 17, 85123A, LINE. Not a quantity such as 5 kg, nor a word such as Unknown.
 CODE = r"[A-Za-z].*[0-9].*|[0-9]+[-/][0-9/-]*[A-Za-z].*|[0-9]+[A-Za-z]+[0-9].*|[0-9]*[A-Z]+"
 # The start of a note below a table.

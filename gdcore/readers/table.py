@@ -193,7 +193,7 @@ class FileTable:
         if len(self._columns) == 1 and self.targets and self.targets[0].kind == "text":
             raise ValueError(
                 f"{self.paths[0]} reads as one column of text, {quoted(self.targets[0].name)}, which leaves "
-                "no features. Pass its separator, or target=None."
+                "no features. Pass its separator, another sheet of a workbook, or target=None."
             )
         unnamed = {self._columns[index] for index, name in enumerate(self._first.header) if not name}
         self.features = [column for column in self.features if column.kind or column not in unnamed]

@@ -37,7 +37,7 @@ def sheet_as_csv(path: Path, sheet: str | int | None) -> bytes:
     if text.is_empty():
         raise ValueError(f"{path}: the sheet {name!r} is empty. Pass another of {names!r} as sheet.")
     exact = text.select(
-        pl.when((number != number.floor()) & written.cast(pl.Float64, strict=False).is_not_null())
+        pl.when((number != number.floor()) & (written.cast(pl.Float64, strict=False) != number))
         .then(number.cast(pl.String))
         .otherwise(written.str.strip_suffix(" 00:00:00"))
         .alias(written.name)
