@@ -1,9 +1,10 @@
 from decimal import Decimal, localcontext
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse
+from scipy import sparse, stats
 from sklearn import datasets, decomposition
 
 from gdcore import PCA, scan_table
@@ -106,3 +107,30 @@ def test_inverse_transform_matches_coordinates_by_name(rng):
         np.testing.assert_allclose(pca.inverse_transform(frame), X)
     with pytest.raises(ValueError, match="lacks the column 'pca1'"):
         pca.inverse_transform(Z.rename(columns={"pca1": "other"}))
+
+
+@pytest.mark.parametrize("whiten", [False, True])
+@pytest.mark.parametrize(("rows", "count"), [(200, 2), (200, None), (5, 2)])
+def test_the_probabilistic_model_is_scikit_learns_without_whitening(rows, count, whiten, rng):
+    X, new = (rng.standard_normal((size, 6)) * np.arange(1, 7) + 5 for size in (rows, 30))
+    ours, theirs = PCA(count, whiten=whiten).fit(X), decomposition.PCA(count).fit(X)
+    np.testing.assert_allclose(ours.get_covariance(), theirs.get_covariance(), atol=1e-10)
+    np.testing.assert_allclose(ours.get_precision(), theirs.get_precision(), atol=1e-10)
+    for given in (new, sparse.csr_array(new), da.from_array(new, (7, 6))):
+        np.testing.assert_allclose(ours.score_samples(given), theirs.score_samples(new))
+        assert ours.score(given) == pytest.approx(theirs.score(new))
+
+
+def test_densities_keep_their_digits_beside_timestamps(rng):
+    X = beside_timestamps(rng, unit=1e3)[0]
+    Z = (X - X.mean(axis=0)) / X.std(axis=0)
+    expected = stats.multivariate_normal(cov=np.cov(Z.T)).logpdf(Z) - np.log(X.std(axis=0)).sum()
+    np.testing.assert_allclose(PCA().fit(X).score_samples(X), expected)
+
+
+@pytest.mark.parametrize("count", [None, 2])
+def test_a_singular_covariance_has_no_density_and_the_remedy_works(count, rng):
+    X = rng.standard_normal((50, 2)) @ [[1, 0, 1], [0, 1, 1]]
+    with pytest.raises(ValueError, match=r"only 2 of 3 directions.*below 2"):
+        PCA(count).fit(X).score(X)
+    assert PCA(1).fit(X).score(X) == pytest.approx(decomposition.PCA(1).fit(X).score(X))

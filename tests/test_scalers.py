@@ -1,3 +1,6 @@
+import warnings
+
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 from sklearn import preprocessing
 
-from gdcore import MinMaxScaler, StandardScaler
+from gdcore import MinMaxScaler, StandardScaler, load, save, scan_table
 
 PAIRS = [
     (StandardScaler(), preprocessing.StandardScaler()),
@@ -69,8 +72,8 @@ def test_frames_keep_their_names_and_faults_are_named():
     X = pd.DataFrame({"a": [1.0, 3], "b": [10, 30]})
     scaler = MinMaxScaler().set_output(transform="pandas").fit(X)
     assert scaler.transform(pd.DataFrame({"b": [20], "a": [4]})).to_dict("list") == {"a": [1.5], "b": [0.5]}
-    with pytest.raises(ValueError, match="'b' of X has 1 missing"):
-        scaler.partial_fit(X.assign(b=[np.nan, 99]))
+    with pytest.raises(ValueError, match="'b' of X has 1 infinite"):
+        scaler.partial_fit(X.assign(b=[np.inf, 99]))
     with pytest.raises(ValueError, match="'a' must hold numbers"):
         scaler.transform(X.assign(a=["x", "y"]))
     assert scaler.data_max_.tolist() == [3, 30]
@@ -85,3 +88,64 @@ def test_a_column_that_varies_only_by_rounding_is_constant(scaler, dtype):
 @pytest.mark.parametrize("ends", [(1e-200, 3e-200), (1e7, 1e7 + 1), (1.6e9, 1.6e9 + 1e-3)])
 def test_a_narrow_range_is_not_taken_for_rounding(ends):
     assert MinMaxScaler().fit_transform(np.c_[list(ends)]).ravel().tolist() == [0, 1]
+
+
+def with_gaps(rng):
+    """Column 0 is whole, column 1 begins late, and column 2 has no values."""
+    X = rng.standard_normal((300, 7)) * np.arange(1, 8) + 10
+    X[:, 1:][rng.random((300, 6)) < 0.2] = X[:150, 1] = X[:, 2] = np.nan
+    return X
+
+
+def assert_same_attributes(ours, theirs):
+    for name in vars(theirs).keys() - theirs.get_params().keys():
+        if (value := getattr(theirs, name)) is not None:
+            np.testing.assert_allclose(getattr(ours, name), value, rtol=1e-11, err_msg=name)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(("ours", "theirs"), PAIRS)
+def test_nan_is_skipped_as_scikit_learn_skips_it(ours, theirs, order, isa, dtype, rng):
+    X = np.array(with_gaps(rng), dtype, order=order)
+    with warnings.catch_warnings(action="ignore"):
+        expected = theirs.fit_transform(X.astype(np.float64))
+    assert_same_attributes(ours.fit(X), theirs)
+    np.testing.assert_allclose(ours.transform(X), expected, atol=1e-5)
+    np.testing.assert_allclose(ours.inverse_transform(ours.transform(X)), X, atol=1e-4)
+
+
+@pytest.mark.parametrize("source", ["sparse", "frame", "stream", "dask", "partial fits"])
+def test_nan_is_skipped_in_every_source_and_saved(source, rng, tmp_path, monkeypatch):
+    monkeypatch.setattr("gdcore.encoding.partitions.JOINED_CELLS", 0)
+    X, weights = with_gaps(rng), rng.integers(3, size=300) / 2
+    X[::3, 3:] = 0
+    with warnings.catch_warnings(action="ignore"):
+        theirs = preprocessing.StandardScaler(with_mean=False).fit(X, sample_weight=weights)
+    ours, frame = StandardScaler(with_mean=False), pd.DataFrame(X, columns=list("abcdefg")).astype("Float64")
+    for start in (0, 100, 200):
+        frame[start : start + 100].to_parquet(tmp_path / f"{start:03}.parquet", index=False)
+        ours.partial_fit(X[start : start + 100], sample_weight=weights[start : start + 100])
+    stream = scan_table(tmp_path / "*.parquet", target=None)
+    given = {"sparse": sparse.csr_array(X), "frame": frame, "stream": stream, "dask": da.from_array(X, (70, 7))}
+    if source in given:
+        ours.fit(given[source], sample_weight=weights)
+    save(ours, tmp_path / "scaler.npz")
+    assert_same_attributes(load(tmp_path / "scaler.npz"), theirs)
+    if source != "stream":
+        scaled = ours.transform(given.get(source, X))
+        np.testing.assert_allclose(
+            scaled.toarray()[:, 3:] if source == "sparse" else scaled[:, 3:], theirs.transform(X)[:, 3:]
+        )
+
+
+@pytest.mark.parametrize("form", [np.array, np.asfortranarray, sparse.csr_array])
+def test_inf_beside_nan_is_an_error(form):
+    X, scaler = form([[np.nan, np.nan], [1, np.inf], [2, 3]]), StandardScaler(with_mean=False).fit(np.eye(2))
+    for call in (scaler.fit, scaler.transform, lambda X: scaler.fit(X, sample_weight=[1, 0, 1])):
+        with pytest.raises(ValueError, match=r"Column 1 of X has 1 infinite.*row 1 "):
+            call(X)
+
+
+def test_gaps_cost_no_digits_far_from_zero():
+    scaler = StandardScaler().fit([[np.nan, 0.1], [1e12, np.nan], [1e12 + 1, 0.1], [np.nan, 0.1]])
+    assert scaler.mean_.tolist() == [1e12 + 0.5, 0.1] and scaler.scale_.tolist() == [0.5, 1]

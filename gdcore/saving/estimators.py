@@ -35,8 +35,8 @@ FITTED: dict[type, tuple[str, ...]] = {
     LinearRegression: _MODEL,
     LogisticRegression: (*_MODEL, "classes_"),
     SoftmaxRegression: (*_MODEL, "classes_"),
-    StandardScaler: ("_moments", "_single"),
-    MinMaxScaler: ("_moments", "_single"),
+    StandardScaler: ("_moments", "_weight", "_single"),
+    MinMaxScaler: ("_moments", "_weight", "_single"),
     PCA: _PCA,
 }
 
@@ -114,7 +114,9 @@ def _completed(cls: type, fitted: dict[str, Any]) -> dict[str, Any]:
         variances = fitted["explained_variance"]
         rounding = fitted["columns"].count * np.finfo(np.float64).eps * variances[0]
         return {"rank": int(np.count_nonzero(variances > rounding))} | fitted
-    return {"single": False} | fitted
+    if "moments" in fitted:
+        return {"weight": fitted["moments"].weight, "single": False} | fitted
+    return fitted
 
 
 def _need(condition: Any, fault: str) -> None:
@@ -148,7 +150,10 @@ def _check(obj: Any) -> None:
             _need_floats(name, getattr(obj, name), (obj.n_components_,))
     elif isinstance(obj, StandardScaler | MinMaxScaler):
         obj._check_options()
-        _need(obj._moments.weight > 0 and (obj._moments.squares >= 0).all(), "its moments are negative")
+        weight = np.asarray(obj._moments.weight)
+        _need(weight.shape in ((), (columns.count,)), "its weights do not fit the columns")
+        counted = (weight >= 0).all() if weight.ndim else weight > 0  # a column may have had no values
+        _need(counted and (obj._moments.squares >= 0).all(), "its moments are negative")
         for name in ("mean", "squares", "lowest", "highest"):
             _need_floats(name, getattr(obj._moments, name), (columns.count,))
     else:

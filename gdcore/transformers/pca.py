@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from typing import Any, Self
@@ -12,8 +13,8 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin
 from gdcore._native import SCORES, SQUARED
 from gdcore.encoding.columns import Columns
 from gdcore.encoding.faults import PLAIN_REMEDIES
-from gdcore.encoding.frames import Table, in_precision_of, names_of
-from gdcore.encoding.parts import threads_for
+from gdcore.encoding.frames import Table, as_table, in_precision_of, names_of
+from gdcore.encoding.parts import is_dask, open_parts, threads_for
 from gdcore.linear_map import LinearMap
 from gdcore.sources.block import Block, Extent, Hypothesis
 from gdcore.transformers.spectrum import by_covariance, by_svd
@@ -88,6 +89,59 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer):
         sizes, names = self._sizes(), tuple(self.get_feature_names_out())
         return self._project(X, Columns(len(sizes)), self.components_.T * sizes, self.mean_, names)
 
+    def get_covariance(self) -> np.ndarray:
+        """The covariance of probabilistic PCA: the components' variances, and `noise_variance_` across them."""
+        self._check_fitted()
+        excess = np.maximum(self.explained_variance_ - self.noise_variance_, 0)
+        return (self.components_.T * excess) @ self.components_ + self.noise_variance_ * np.eye(len(self.mean_))
+
+    def get_precision(self) -> np.ndarray:
+        """The inverse of `get_covariance`."""
+        root = self._precision_root()[0]
+        return root.T @ root
+
+    def score_samples(self, X: Any) -> Any:
+        """Each row's log-density under ``Normal(mean_, get_covariance())``; for a Dask collection, lazily."""
+        log_density = self._log_density(X)
+        if is_dask(X):
+            from gdcore.encoding.partitions import float_type, map_lazily
+
+            return map_lazily(lambda part, start: log_density(as_table(part), start), X, (), float_type(X))
+        return np.concatenate(open_parts(X).collect(lambda part: log_density(part.X, part.start)))
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean of `score_samples`."""
+        log_density = self._log_density(X)
+        sums = open_parts(X).collect(lambda part: (log_density(part.X, part.start).sum(dtype=np.float64), len(part)))
+        return float(np.divide(*np.sum(sums, axis=0)))
+
+    def _precision_root(self) -> tuple[np.ndarray, float]:
+        """R such that ``R.T @ R`` is the precision, and the log-determinant of the covariance."""
+        others = self._columns.count - self.n_components_
+        if self._rank < self.n_components_ or (others and not self.noise_variance_):
+            raise ValueError(
+                f"The rows that PCA was fitted on vary in only {self._rank:,} of {self._columns.count:,} directions, "
+                f"so their covariance has no inverse. Fit with n_components below {self._rank:,}."
+            )
+        root = self.components_ / np.sqrt(self.explained_variance_)[:, None]
+        log_determinant = np.log(self.explained_variance_).sum()
+        if others:
+            across = np.eye(len(self.mean_)) - self.components_.T @ self.components_
+            root = np.vstack([root, across / np.sqrt(self.noise_variance_)])
+            log_determinant += others * np.log(self.noise_variance_)
+        return root, float(log_determinant)
+
+    def _log_density(self, X: Any) -> Callable[[Table, int], np.ndarray]:
+        root, log_determinant = self._precision_root()
+        linear_map = self._map(X, self._columns, root, -root @ self.mean_)
+        constant = log_determinant + len(self.mean_) * np.log(2 * np.pi)
+
+        def log_density(table: Table, start: int) -> np.ndarray:
+            whitened = linear_map.apply(table, start, SCORES)
+            return in_precision_of(-(np.einsum("ij,ij->i", whitened, whitened) + constant) / 2, table)
+
+        return log_density
+
     @property
     def _n_features_out(self) -> int:
         return len(self.components_)
@@ -99,13 +153,15 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer):
             return np.ones(self.n_components_)
         return np.sqrt(self.explained_variance_) * (np.arange(self.n_components_) < self._rank)
 
+    def _map(self, X: Any, columns: Columns, weights: np.ndarray, intercepts: np.ndarray) -> LinearMap:
+        hypothesis, threads = Hypothesis(SQUARED, len(weights), double=True), threads_for(X, self.n_threads)
+        return LinearMap("PCA", columns, hypothesis, np.column_stack([weights, intercepts]), threads, PLAIN_REMEDIES)
+
     def _project(
         self, X: Any, columns: Columns, weights: np.ndarray, intercepts: np.ndarray, names: tuple[str, ...] = ()
     ) -> Any:
         """A table that has any of `names` is matched by them instead."""
-        hypothesis, threads = Hypothesis(SQUARED, len(weights), double=True), threads_for(X, self.n_threads)
-        parameters = np.column_stack([weights, intercepts])
-        linear_map = LinearMap("PCA", columns, hypothesis, parameters, threads, PLAIN_REMEDIES)
+        linear_map = self._map(X, columns, weights, intercepts)
 
         def project(table: Table, start: int) -> np.ndarray:
             named = names and not set(names).isdisjoint(names_of(table) or ())

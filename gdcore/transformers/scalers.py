@@ -1,21 +1,21 @@
-"""Scalers that put columns on one scale, from a single pass over them."""
+"""Scalers that put columns on one scale, from a single pass over them. NaN is skipped, and stays NaN."""
 
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils import Tags
 
 from gdcore import _native
-from gdcore.encoding.faults import PLAIN_REMEDIES, checked_moments
 from gdcore.encoding.frames import Table
 from gdcore.encoding.parts import threads_for
 from gdcore.sources.block import Block
 from gdcore.sources.moments import ROUNDING, Moments
 from gdcore.sources.source import MemorySource
+from gdcore.transformers.present import merge_present, present_moments, refuse_infinities
 from gdcore.transformers.spectrum import SINGLE_ROUNDING
 from gdcore.transformers.transformer import Transformer
 
@@ -23,9 +23,24 @@ Terms = tuple[Any, Any, Any, Any]  # of (x - before) / divisor * factor + after
 UNBOUNDED = (-np.inf, np.inf)
 
 
+class Measured(NamedTuple):
+    moments: Moments
+    weight: float  # of the rows, those with missing values too
+    single: bool  # whether they were all float32
+
+    @classmethod
+    def of(cls, block: Block) -> Measured:
+        return cls(present_moments(block), block.extent().weight, block.X.dtype == np.float32)
+
+    def merge(self, other: Measured) -> Measured:
+        moments = merge_present(self.moments, other.moments)
+        return Measured(moments, self.weight + other.weight, self.single and other.single)
+
+
 class Scaler(OneToOneFeatureMixin, Transformer):
     _moments: Moments
-    _single: bool  # whether all the rows measured were float32
+    _weight: float
+    _single: bool
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Measure the columns of an array, a frame, a Stream or a Dask collection."""
@@ -44,38 +59,35 @@ class Scaler(OneToOneFeatureMixin, Transformer):
         return self._rescale(X, inverse=True)
 
     @property
-    def n_samples_seen_(self) -> float:
-        """The number of rows measured, or their total weight."""
-        weight = self._fitted_moments.weight
-        return int(weight) if float(weight).is_integer() else weight
-
-    @property
     def _fitted_moments(self) -> Moments:
+        """A column that had no values has NaN for each."""
         self._check_fitted()
-        return self._moments
+        moments = self._moments
+        if np.all(moments.weight):
+            return moments
+        return Moments(*np.where(moments.weight, list(vars(moments).values()), np.nan))
 
     @property
-    def _varies(self) -> np.ndarray:
-        """Whether each column's range is more than rounding, as that of 0.3 and 0.1 + 0.2 is not."""
+    def _constant(self) -> np.ndarray:
+        """Whether each column's range is only rounding, as that of 0.3 and 0.1 + 0.2 is."""
         moments = self._fitted_moments
         rounding = (SINGLE_ROUNDING if self._single else ROUNDING) * np.abs(moments.mean)
-        return moments.highest - moments.lowest > 2 * rounding
+        return moments.highest - moments.lowest <= 2 * rounding
 
     def _measure(self, X: Any, weights: Any, resumes: bool) -> Self:
         self._check_options()
         blocks, columns = self._blocks(X, weights, self._columns if resumes else None)
         if (block := blocks.in_memory()) is not None and block.sparse:
             self._check_sparse()
-        moments, single = blocks.reduce(
-            lambda block: (Moments.of(block), block.X.dtype == np.float32), lambda a, b: (a[0].merge(b[0]), a[1] & b[1])
-        )
-        if not moments.finite:
-            checked_moments(blocks, columns, PLAIN_REMEDIES)
+        measured = blocks.reduce(Measured.of, Measured.merge)
+        if not measured.moments.finite:
+            refuse_infinities(blocks, columns)
         if resumes:
-            moments, single = self._moments.merge(moments), self._single and single
-        if not moments.weight:
+            measured = Measured(self._moments, self._weight, self._single).merge(measured)
+        moments, weight, single = measured
+        if not weight:
             raise ValueError("The rows' weights must not all be zero.")
-        self.__dict__.update(_moments=moments, _single=single, _learnt_columns=columns)
+        self.__dict__.update(_moments=moments, _weight=weight, _single=single, _learnt_columns=columns)
         return self
 
     def _rescale(self, X: Any, inverse: bool) -> Any:
@@ -94,7 +106,7 @@ class Scaler(OneToOneFeatureMixin, Transformer):
                 out = np.empty(block.X.shape, block.X.dtype, "F" if block.X.flags.f_contiguous else "C")
                 finite = _native.kernels(not block.single).rescale(block.X, terms, *bounds, threads, out)
             if not finite:
-                checked_moments(MemorySource(block), columns, PLAIN_REMEDIES)
+                refuse_infinities(MemorySource(block), columns)
             return out
 
         return self._for_rows(X, rescale, columns.count)
@@ -117,7 +129,7 @@ class Scaler(OneToOneFeatureMixin, Transformer):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = self._takes_sparse()
+        tags.input_tags.sparse, tags.input_tags.allow_nan = self._takes_sparse(), True
         return tags
 
 
@@ -143,6 +155,12 @@ class StandardScaler(Scaler):
     n_threads: int | None = None
 
     @property
+    def n_samples_seen_(self) -> Any:
+        """The number of rows measured, or their total weight; for each column, if missing values make them differ."""
+        self._check_fitted()
+        return _as_count(self._moments.weight)
+
+    @property
     def mean_(self) -> np.ndarray:
         return self._fitted_moments.mean
 
@@ -152,7 +170,10 @@ class StandardScaler(Scaler):
 
     @property
     def scale_(self) -> np.ndarray | None:
-        return None if self.var_ is None else np.where(self._moments.varies & self._varies, np.sqrt(self.var_), 1.0)
+        if self.var_ is None:
+            return None
+        varies = (self._fitted_moments.varies & ~self._constant) | np.isnan(self.var_)
+        return np.where(varies, np.sqrt(self.var_), 1.0)
 
     def _terms(self) -> Terms:
         return self.mean_ if self.with_mean else 0.0, self.scale_ if self.with_std else 1.0, 1.0, 0.0
@@ -184,6 +205,12 @@ class MinMaxScaler(Scaler):
     n_threads: int | None = None
 
     @property
+    def n_samples_seen_(self) -> Any:
+        """The number of rows measured, or their total weight."""
+        self._check_fitted()
+        return _as_count(self._weight)
+
+    @property
     def data_min_(self) -> np.ndarray:
         return self._fitted_moments.lowest
 
@@ -205,7 +232,7 @@ class MinMaxScaler(Scaler):
 
     @property
     def _divisor(self) -> np.ndarray:
-        return np.where(self._varies, self.data_range_, 1.0)
+        return np.where(self._constant, 1.0, self.data_range_)
 
     def _terms(self) -> Terms:
         low, high = self.feature_range
@@ -217,3 +244,10 @@ class MinMaxScaler(Scaler):
     def _check_options(self) -> None:
         if np.shape(self.feature_range) != (2,) or not -np.inf < self.feature_range[0] < self.feature_range[1] < np.inf:
             raise ValueError(f"feature_range must be a low and then a higher number, not {self.feature_range!r}.")
+
+
+def _as_count(weight: Any) -> Any:
+    """Integers if they are whole, and one number if they are all the same."""
+    weights = np.atleast_1d(weight)
+    weights = weights if (weights % 1).any() or weights.max() >= 2**63 else weights.astype(np.int64)
+    return weights if np.ptp(weights) else weights[0].item()

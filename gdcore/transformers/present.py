@@ -1,0 +1,52 @@
+"""The moments of the values that are present, for the scalers, which skip NaN.
+
+Where values are missing, a `Moments` has a weight for each column.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gdcore._native import scans
+from gdcore.encoding.columns import Columns
+from gdcore.encoding.faults import PLAIN_REMEDIES, checked_moments
+from gdcore.sources.block import Block
+from gdcore.sources.moments import Moments
+from gdcore.sources.source import Source
+
+
+def present_moments(block: Block) -> Moments:
+    """Only a block with NaN or inf pays for a second pass."""
+    if (moments := Moments.of(block)).finite:
+        return moments
+    kernels, rows = block.native(double=True)
+    lines = np.empty((5, block.X.shape[1]))
+    kernels.present_moments(rows, block.weights, lines)
+    return Moments(*lines)
+
+
+@np.errstate(invalid="ignore", over="ignore")  # which `finite` reports
+def merge_present(a: Moments, b: Moments) -> Moments:
+    """`Moments.merge`, column by column. Where one has no values, it takes the other's mean and range."""
+    lines = (a.mean, a.lowest, a.highest), (b.mean, b.lowest, b.highest)
+    first, second = np.where(a.weight > 0, *lines), np.where(b.weight > 0, *lines[::-1])
+    weight: Any = a.weight + b.weight
+    share, distance = b.weight / np.where(weight > 0, weight, 1), second[0] - first[0]
+    squares = a.squares + b.squares + distance**2 * (a.weight * share)
+    return Moments(
+        weight, first[0] + distance * share, squares, np.minimum(first[1], second[1]), np.maximum(first[2], second[2])
+    )
+
+
+def refuse_infinities(blocks: Source[Block], columns: Columns) -> None:
+    """A ValueError that names the first column with an inf, or with values too large to square, if there is one."""
+
+    def filled(block: Block) -> Block:
+        X = block.X.copy()
+        scans.fill_gaps(X.data if block.sparse else X.reshape(-1), 0.0)
+        return replace(block, X=X)
+
+    checked_moments(blocks.map(filled), columns, PLAIN_REMEDIES)
