@@ -13,7 +13,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, cast
 
-import numpy as np
 import polars as pl
 
 from gdcore.readers.numerals import matches, to_numbers
@@ -178,8 +177,9 @@ class Column:
             for row in units.arg_unique():
                 if units[row] is not None:
                     self._units.setdefault(units[row], f"{quoted(cells[row])} in {place(row)}")
-        elif "" not in self._units and len(rows := np.flatnonzero(np.abs(numbers.to_numpy()) > 0)):
-            self._units[""] = f"{numbers[int(rows[0])]} in {place(rows[0])}"
+        elif "" not in self._units and (numbers[0] or numbers.min() or numbers.max()):
+            row = 0 if numbers[0] else (numbers != 0).arg_true()[0]
+            self._units[""] = f"{numbers[row]} in {place(row)}"
         seen = [where for unit, where in self._units.items() if unit or "%" in self._units]
         if len(seen) > 1:
             raise ValueError(
