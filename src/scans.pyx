@@ -1,85 +1,21 @@
 """Scalar loops that prepare and check input. They gain nothing from vectors, so there is one build."""
 
+cimport cython
 from cython cimport floating
 from libc.math cimport isfinite, isnan
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 include "hashing.pxi"
-
-ctypedef fused word:
-    uint8_t
-    uint16_t
-    uint32_t
-    uint64_t
 
 ctypedef fused index:
     int32_t
     int64_t
-
-ctypedef fused entry_type:
-    int32_t
-    double
 
 
 cdef inline int check(bint condition, str message) except -1:
     if not condition:
         raise ValueError(message)
     return 0
-
-
-def number_values(
-    const word[:] values not None, int32_t[::1] table not None, int64_t[::1] firsts not None,
-    int32_t[::1] codes not None,
-):
-    """Number the distinct values in order of appearance, and return how many there are.
-
-    `codes` gets each value's number, and `firsts` the position of each number's first value. `table` is
-    zeroed working memory, a power of two long. Returns -1 as soon as `firsts` proves too short.
-    """
-    cdef Py_ssize_t i, slot, found = 0, mask = table.shape[0] - 1
-    cdef int32_t entry
-    cdef word value
-    check(codes.shape[0] == values.shape[0], "codes must be as long as values.")
-    check(mask > firsts.shape[0] and table.shape[0] & mask == 0, "table must be a large enough power of two.")
-    with nogil:
-        for i in range(values.shape[0]):
-            value = values[i]
-            slot = <Py_ssize_t>(((value ^ (<uint64_t>value >> 32)) * <uint64_t>0x9E3779B97F4A7C15ULL) >> 33) & mask
-            entry = table[slot]
-            while entry != 0 and values[firsts[entry - 1]] != value:
-                slot = (slot + 1) & mask
-                entry = table[slot]
-            if entry == 0:
-                if found == firsts.shape[0]:
-                    found = -1
-                    break
-                firsts[found] = i
-                found += 1
-                entry = table[slot] = <int32_t>found
-            codes[i] = entry - 1
-    return found
-
-
-def number_objects(object[:] values not None, int32_t[::1] codes not None):
-    """Number the distinct objects in order of appearance, and return them."""
-    cdef dict numbers = {}
-    cdef Py_ssize_t i
-    check(codes.shape[0] == values.shape[0], "codes must be as long as values.")
-    for i in range(values.shape[0]):
-        number = numbers.get(values[i])
-        if number is None:
-            number = numbers[values[i]] = len(numbers)
-        codes[i] = number
-    return list(numbers)
-
-
-def look_up(const int32_t[::1] codes not None, const entry_type[::1] table not None, entry_type[:] out not None):
-    """out = table[codes]"""
-    cdef Py_ssize_t i
-    check(codes.shape[0] == out.shape[0], "out must be as long as codes.")
-    for i in range(codes.shape[0]):
-        check(0 <= codes[i] < table.shape[0], "A code is out of range.")
-        out[i] = table[codes[i]]
 
 
 def shuffled_range(uint64_t seed, Py_ssize_t[::1] out not None):
@@ -92,16 +28,6 @@ def shuffled_range(uint64_t seed, Py_ssize_t[::1] out not None):
             other = min(<Py_ssize_t>(<int64_t>(bits >> 11) * (1.0 / 9007199254740992.0) * (i + 1)), i)
             out[i] = out[other]
             out[other] = i
-
-
-def add_by_code(const int32_t[::1] codes not None, const double[::1] weights, double[::1] totals not None):
-    """Add each row's weight, or 1, to the total of its code."""
-    cdef Py_ssize_t i
-    cdef bint is_weighted = weights is not None
-    check(not is_weighted or weights.shape[0] == codes.shape[0], "weights must be as long as codes.")
-    for i in range(codes.shape[0]):
-        check(0 <= codes[i] < totals.shape[0], "A code is out of range.")
-        totals[codes[i]] += weights[i] if is_weighted else 1.0
 
 
 def find_gaps(const floating[:] values not None, const double[::1] weights):
@@ -163,4 +89,7 @@ def multiply_columns(floating[::1] values not None, const index[::1] columns not
         values[i] = <floating>(values[i] * factors[columns[i]])
 
 
+include "arrow.pxi"
+include "numbering.pxi"
+include "arrow_text.pxi"
 include "compensated.pxi"

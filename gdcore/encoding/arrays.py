@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from gdcore import _native
+from gdcore.encoding.numbering import contiguous
 from gdcore.sources.block import Matrix
 
 FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
@@ -16,8 +17,12 @@ FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
 def as_matrix(X: Any, name: str = "X") -> Matrix:
     """NaN and inf pass: the kernels find them at no cost."""
-    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in FLOATS and X.flags.aligned:
-        return X
+    if type(X) in (np.ndarray, np.memmap, list, tuple):
+        array = np.asarray(X)
+        if array.ndim == 2 and array.size and array.dtype.kind in "fiub":
+            if array.dtype in FLOATS and array.flags.aligned:
+                return array
+            return array.astype(np.float32 if array.dtype.char == "f" else np.float64)
     if sparse.issparse(X):
         return _as_csr(X)
     if isinstance(X, np.ma.MaskedArray):
@@ -64,4 +69,4 @@ def as_weights(sample_weight: Any, rows: int, start: int = 0) -> np.ndarray:
         raise ValueError(
             f"sample_weight is {weights[row]} in row {start + row:,}. Weights must be finite and not negative."
         )
-    return np.require(weights, requirements=["C", "A"])
+    return contiguous(weights)

@@ -7,16 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gdcore.encoding.messages import listed
 from gdcore.encoding.parts import Part
 from gdcore.encoding.targets import check_class_count
 
 MOST_FRACTIONAL_CLASSES = 20  # half-star ratings are classes; more fractions than this are a measurement
 MOST_RARE_CLASSES = 1000  # beyond this, classes that average under two rows are identifiers
-
-
-def listed(labels: Any, most: int = 6) -> str:
-    shown = ", ".join(repr(label.item() if isinstance(label, np.generic) else label) for label in labels[:most])
-    return shown + (f" and {len(labels) - most:,} more" if len(labels) > most else "")
 
 
 class Classes(NamedTuple):
@@ -72,11 +68,16 @@ class Classes(NamedTuple):
 
 
 def _grouped(values: np.ndarray, totals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The values in order, each once, with their totals."""
     try:
-        labels = np.unique(values)
+        order = values.argsort()
     except TypeError:
         raise ValueError(f"y mixes labels of different types: {listed(values)}. Give them one type.") from None
-    return labels, np.bincount(np.searchsorted(labels, values), totals, len(labels))
+    labels, totals = values[order], totals[order]
+    if np.count_nonzero(same := labels[1:] == labels[:-1]):
+        firsts = np.flatnonzero(np.r_[True, ~same])
+        return labels[firsts], np.add.reduceat(totals, firsts)
+    return labels, totals
 
 
 def class_numbers(values: np.ndarray, labels: np.ndarray, from_rows: bool) -> np.ndarray:
@@ -91,6 +92,6 @@ def class_numbers(values: np.ndarray, labels: np.ndarray, from_rows: bool) -> np
 
 def known_numbers(values: np.ndarray, labels: np.ndarray, from_rows: bool, name: str) -> np.ndarray:
     numbers = class_numbers(values, labels, from_rows)
-    if (numbers < 0).any():
+    if -1 in numbers.tolist():
         raise ValueError(f"{name} has the label {listed(values[numbers < 0])}, but the classes are {listed(labels)}.")
     return numbers

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from itertools import repeat
+from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from gdcore._native import scans
-from gdcore.encoding.classes import listed
-from gdcore.encoding.frames import Table, column_of, float_type, is_frame, names_of, numbers_of
-from gdcore.encoding.levels import Level, level_of
-from gdcore.encoding.numbering import number
+from gdcore.encoding.arrays import as_matrix
+from gdcore.encoding.coded_stub import coded
+from gdcore.encoding.frames import Table, float_type, names_of
+from gdcore.encoding.levels import Level
+from gdcore.encoding.messages import listed, warn
+from gdcore.encoding.numbering import contiguous, look_up, totals
+from gdcore.encoding.series import Frame, Order, Series
 from gdcore.sources.block import Matrix
 
 MOST_COPIED_BYTES = 1 << 32  # a larger array may be a memory map that does not fit in memory
-DENSE_GROWTH = 4  # one-hot columns stay dense while they make the table at most this many times wider
+TILE_ROWS = 4096  # of a matrix stored by row and filled by column: so many stay in the cache
+NOT_NUMBERS = "Drop or convert the column. A model can also one-hot encode it, if it is listed in categorical=."
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,77 +70,86 @@ class Columns:
     def match(self, table: Table, owner: str) -> Table:
         """The learnt columns of `table`: by name where both have names, and else by position."""
         names, learnt = names_of(table), self.names
-        if is_frame(table) and (names is None) != (learnt is None):  # pandas's numbers are names too
+        labels = table.labels if isinstance(table, Frame) else None
+        if labels is not None and (names is None) != (learnt is None):  # pandas's numbers are names too
             numbers = tuple(map(str, range(self.count)))
             if set(names or learnt or ()) == set(numbers):
-                names, learnt = names or tuple(map(str, table.columns)), learnt or numbers
+                names, learnt = names or tuple(map(str, labels)), learnt or numbers
         if learnt is not None and names is not None and names != learnt:
             given = {name: position for position, name in enumerate(names)}
             if absent := [name for name in learnt if name not in given]:
                 raise ValueError(
                     f"X lacks the column {listed(absent)} that {owner} was fitted with. It has {listed(names)}."
                 )
-            return table[:, [given[name] for name in learnt]]
+            return table.select([given[name] for name in learnt])
         if table.shape[1] != self.count:
             raise ValueError(
                 f"X has {table.shape[1]} features, but {owner} is expecting {self.count} features as input."
             )
+        if learnt is not None and names is None:
+            warn(
+                f"X does not have valid feature names, but {owner} was fitted with feature names. "
+                f"Its columns are taken for {listed(learnt)}, in that order."
+            )
         return table
 
-    def encode(self, table: Table, start: int = 0, order: Literal["C", "F"] = "F") -> Matrix:
-        """A matched table as numbers. A frame is copied once, in `order`; an array only if it must be."""
-        if sparse.issparse(table):
+    def encode(self, table: Table, start: int = 0, order: Order = "F") -> Matrix:
+        """A matched table as numbers. A frame of numbers is copied once, in `order`; an array only if it must be."""
+        if isinstance(table, np.ndarray):
+            return self.encode(Frame.of_array(table), start) if self.levels else self._encode_array(table, order)
+        if not isinstance(table, Frame):
             return self._encode_sparse(table)
-        if not self.levels and self.fills is None:
-            if not is_frame(table):
-                scattered = order == "C" and table.strides[1] != table.itemsize
-                return np.ascontiguousarray(table) if scattered and table.nbytes < MOST_COPIED_BYTES else table
-            if all(dtype.is_float() for dtype in table.schema.values()):
-                by_row = order == "C" and table.implementation.is_polars()
-                matrix = table.to_native().to_numpy(order="c") if by_row else table.to_numpy()  # often no copy
-                if matrix.dtype in (np.float32, np.float64):
-                    return self.encode(matrix, start, order)
-        rows, cells = table.shape[0], (self._cells(table, position, start) for position in range(self.count))
-        if self.width > DENSE_GROWTH * self.count:
-            values, slots = np.empty((rows, self.count)), np.empty((rows, self.count), np.int32)
-            for position, (value, slot) in enumerate(cells):
-                values[:, position], slots[:, position] = value, slot
-            starts = np.arange(0, values.size + 1, self.count, dtype=np.int32 if values.size < 2**31 else np.int64)
-            return sparse.csr_array((values.ravel(), slots.ravel(), starts), (rows, self.width))
-        numeric = [position for position in range(self.count) if position not in self.levels]
-        matrix = np.zeros((rows, self.width), float_type(table, numeric), order)
-        for values, slots in cells:
-            matrix[np.arange(rows) if np.ndim(slots) else slice(None), slots] = values
+        columns: Iterable[np.ndarray]
+        if self.levels:
+            columns = [
+                self._codes(series, position) if position in self.levels else self._filled(series, position, start)
+                for position, series in enumerate(table.series)
+            ]
+            return coded(columns, [len(self.levels.get(position, ())) for position in range(self.count)])
+        dtype, *others = {series.dtype for series in table.series}
+        if dtype is not None and not others and (whole := table.whole(dtype, order)) is not None:
+            return self._encode_array(as_matrix(whole), order)
+        matrix = np.empty(table.shape, float_type(table), order)
+        columns = (self._filled(series, position, start) for position, series in enumerate(table.series))
+        tile = len(matrix)
+        if order == "C":
+            columns, tile = list(columns), TILE_ROWS
+        for first in range(0, len(matrix), tile):
+            for position, values in enumerate(columns):
+                matrix[first : first + tile, position] = values[first : first + tile]
         return matrix
 
-    def _cells(self, table: Table, position: int, start: int) -> tuple[Any, Any]:
-        """The one value that a column gives each row, and the encoded column where that goes."""
-        column, first = column_of(table, position), int(self._firsts[position])
-        if position not in self.levels:
-            values = self.numbers(table, position, start)
-            if self.fills is not None:
-                values = values.copy()
-                scans.fill_gaps(values, self.fills[position])
-            return values, first
-        numbered = number(column)
-        found = [level_of(value) for value in numbered.values]
-        numbers = np.array([self._level_numbers[position].get(level, -1) for level in found], np.int32)
-        if unseen := list(dict.fromkeys(level for level, n in zip(found, numbers, strict=True) if n < 0)):
-            warnings.warn(
-                f"{self.title(position)} has levels that were not seen in training: {listed(unseen)}. "
-                "They count as none of the known levels.",
-                stacklevel=2,
-            )
-        ones = numbered.look_up((numbers >= 0).astype(np.float64)) if unseen else 1.0
-        return ones, numbered.look_up(np.maximum(numbers, 0) + np.int32(first))
+    def _encode_array(self, matrix: np.ndarray, order: Order) -> np.ndarray:
+        if self.fills is not None:
+            matrix = _without_gaps(matrix, self.fills)
+        scattered = order == "C" and matrix.strides[1] != matrix.itemsize
+        return np.ascontiguousarray(matrix) if scattered and matrix.nbytes < MOST_COPIED_BYTES else matrix
 
-    def numbers(self, table: Table, position: int, start: int) -> np.ndarray:
-        advice = "Drop or convert the column. A model can also one-hot encode it, if it is listed in categorical=."
-        return numbers_of(column_of(table, position), self.title(position), start, advice)
+    def _filled(self, series: Series, position: int, start: int) -> np.ndarray:
+        values = contiguous(series.numbers(self.title(position), start, NOT_NUMBERS))
+        return values if self.fills is None else _without_gaps(values, self.fills[position])
+
+    def _codes(self, series: Series, position: int) -> np.ndarray:
+        """The number of each row's level, or the count of levels for one that is unknown."""
+        levels, (names, codes) = self.levels[position], series.levelled()
+        unknown, dtype = len(levels), np.min_scalar_type(len(levels))
+        if names is levels or names == levels[: len(names)]:
+            return codes.astype(dtype, copy=False)
+        if position not in self._level_numbers:
+            self._level_numbers[position] = dict(zip(levels, range(unknown), strict=True))
+        numbers = list(map(self._level_numbers[position].get, names, repeat(unknown)))
+        table = np.array(numbers, dtype)
+        if unknown in numbers and (unseen := np.flatnonzero((table == unknown) & (totals(codes, len(names)) > 0))).size:
+            warn(
+                f"{self.title(position)} has levels that were not seen in training: "
+                f"{listed(list(dict.fromkeys(names[i] for i in unseen)))}. They count as none of the known levels."
+            )
+        return look_up(codes, table)
 
     @cached_property
     def _level_numbers(self) -> dict[int, dict[Level, int]]:
-        return {position: {level: i for i, level in enumerate(levels)} for position, levels in self.levels.items()}
+        """Filled for a column when it is first needed."""
+        return {}
 
     def _encode_sparse(self, matrix: Matrix) -> Matrix:
         if self.levels:
@@ -164,3 +175,10 @@ class Columns:
                 known = f"{self.count} columns with no names" if self.names is None else listed(self.names)
                 raise ValueError(f"categorical lists {column!r}, which is no column's name or position. X has {known}.")
         return positions
+
+
+def _without_gaps(values: np.ndarray, fills: np.ndarray) -> np.ndarray:
+    """A copy only if there is a NaN to replace, in which case the minimum is one."""
+    if values.dtype.kind != "f" or not np.isnan(values.min()):
+        return values
+    return np.where(np.isnan(values), fills.astype(values.dtype), values)

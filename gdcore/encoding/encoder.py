@@ -49,5 +49,4 @@ class Encoder:
             return rows if self.trained is None else rows[:, self.trained], weights
         if self.trained is not None:
             numbers = np.maximum(np.cumsum(self.trained, dtype=np.int32) - 1, 0)[numbers]
-        in_order = np.array_equal(numbers, np.arange(len(numbers)))
-        return numbered.codes if in_order else numbered.look_up(numbers), weights
+        return numbered.look_up(numbers), weights

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping
-from typing import Any
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from itertools import compress
+from typing import Any, cast
 
 import numpy as np
 
-from gdcore.encoding.numbering import is_missing
+from gdcore.encoding.messages import listed
+from gdcore.encoding.numbering import is_missing, objects
 
 Level = str | None  # None is the level of a missing value
 
@@ -17,6 +20,14 @@ MOST_LEVELS = 2_000_000
 FEW_LEVELS = 10  # so few are never refused, however short the table
 IDENTIFIER_SHARE = 0.8  # of the rows, that bring a new value
 PROSE_SHARE, PROSE_WORDS = 0.3, 5
+STRAY_SHARE = 0.1  # of the values or of the rows: so few words do not make categories of numbers
+FEW_STRAYS = 3  # more than this may be codes, such as V57 among 250 and 401
+SAMPLE = 200  # of the values, by which their form is judged
+_CURRENCY = r"(?:[A-Z]{0,2}\$|[¢-¥\u20a0-\u20bf원円元]|USD|EUR|GBP|JPY|CHF|CNY|INR|KRW)"
+_FIGURE = r"(?:\d{1,3}(?:[,.'\s]\d{2,3})*[,.'\s]\d{3}(?:[.,]\d+)?|\d*[.,]?\d+)"
+_UNIT = rf"(?:\s?[%‰]|\s?{_CURRENCY}|\s?°[CF]?|\s[a-zµ][\w/]{{0,7}})"
+_AMOUNT = re.compile(rf"\s*[-+\u2212(]?(?:{_CURRENCY}\s?[-(]?{_FIGURE}[kKMB]?|{_FIGURE}{_UNIT}?)\)?\s*")
+_CODE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])\S+")
 _DATE = re.compile(
     r"(\d{4}([-/.]) ?\d\d?\2 ?\d\d?|\d\d?([-/.])\d\d?\3\d\d(\d\d)?"
     r"|(\d\d?[- ])?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?[- ](\d\d?,? )?\d\d(\d\d)?)\b",
@@ -33,7 +44,17 @@ def level_of(value: Any) -> Level:
     return str(int(value)) if isinstance(value, float | np.floating) and value.is_integer() else str(value)
 
 
+def level_names(values: np.ndarray) -> tuple[Level, ...]:
+    if values.dtype.kind in "iubU":
+        return tuple(map(str, values.tolist()))
+    each = values.tolist() if values.dtype.kind == "O" else values
+    return tuple([value if type(value) is str else level_of(value) for value in each])
+
+
 def _as_number(level: str) -> float:
+    """inf, for a word."""
+    if level[:1].isalpha():  # spares most words the cost of an exception
+        return math.inf
     try:
         number = float(level)
     except ValueError:
@@ -41,10 +62,44 @@ def _as_number(level: str) -> float:
     return number if math.isfinite(number) else math.inf
 
 
-def in_order(counts: Mapping[Level, float]) -> tuple[Level, ...]:
-    """Numbers by size, then words, then the missing value."""
-    words = sorted((level for level in counts if level is not None), key=lambda word: (_as_number(word), word))
-    return (*words, None) if None in counts else tuple(words)
+class Tally:
+    """Levels in their order, with the rows of each. Numbers come by size, then words, then the missing value."""
+
+    def __init__(self, levels: tuple[Level, ...], rows: np.ndarray) -> None:
+        self._ordered = levels, rows
+        self._merged: dict[Level, float] = {}
+
+    @classmethod
+    def of(cls, names: Sequence[Level], rows: np.ndarray) -> tuple[Tally, np.ndarray]:
+        """The tally of `names`, which may repeat and come in any order, and the place of each in it."""
+        words = ["" if name is None else name for name in names]
+        sizes = np.fromiter(map(_as_number, words), np.float64, len(words))
+        sizes[[name is None for name in names] if None in names else []] = np.nan  # which sorts last
+        order = np.array(sorted(range(len(words)), key=words.__getitem__), np.intp)
+        order = order[sizes[order].argsort(kind="stable")]
+        ordered, new = objects(names)[order], np.ones(len(order), bool)
+        new[1:] = ordered[1:] != ordered[:-1]
+        places = np.empty_like(order)
+        places[order] = new.cumsum() - 1
+        return cls(tuple(ordered[new].tolist()), np.bincount(places, rows)), places
+
+    def __len__(self) -> int:
+        return len(self._merged or self._ordered[0])
+
+    def add(self, other: Tally) -> None:
+        """Takes time for the other's levels alone, so the order is put off until it is asked for."""
+        merged = self._merged = self._merged or dict(self._items())
+        for level, rows in other._items():
+            merged[level] = merged.get(level, 0) + rows
+
+    def _items(self) -> Iterable[tuple[Level, float]]:
+        return self._merged.items() or zip(self._ordered[0], self._ordered[1].tolist(), strict=True)
+
+    def ordered(self) -> tuple[tuple[Level, ...], np.ndarray]:
+        if self._merged:
+            self._ordered = Tally.of(list(self._merged), np.array(list(self._merged.values())))[0]._ordered
+            self._merged = {}
+        return self._ordered
 
 
 def check_level_count(title: str, count: int) -> None:
@@ -52,27 +107,37 @@ def check_level_count(title: str, count: int) -> None:
         raise ValueError(f"{title} has more than {MOST_LEVELS:,} levels, which is the limit. Drop or convert it.")
 
 
-def check_categorical(title: str, counts: Mapping[Level, float]) -> None:
-    """Refuse a text column that no one would mean to one-hot encode."""
-    words = [level for level in counts if level is not None]
-    rows = sum(counts[word] for word in words)
-    some = words[:1000]
-    strays = [word for word in some if _as_number(word) == math.inf]
+def objection(levels: tuple[Level, ...], counts: np.ndarray) -> str | None:
+    """Why no one would mean to one-hot encode a text column with these ordered levels and counts of rows."""
+    words = cast("tuple[str, ...]", levels[:-1] if levels[-1] is None else levels)
+    some = _sample(words)
     if some and sum(bool(_DATE.match(word)) for word in some) > 0.9 * len(some):
-        problem = f"holds dates, such as {some[0]!r}"
-    elif len(words) <= FEW_LEVELS:
-        return
-    elif len(words) > IDENTIFIER_SHARE * rows and len(strays) > 0.1 * len(some):
-        problem = f"looks like identifiers or free text: {len(words):,} different values in {rows:,.0f} rows"
-    elif len(words) > PROSE_SHARE * rows and np.mean([len(word.split()) for word in some]) >= PROSE_WORDS:
-        problem = f"looks like free text: {len(words):,} different values in {rows:,.0f} rows"
-    elif 0 < len(strays) <= min(0.1 * len(some), 3):
-        problem = f"holds numbers as text, and among them {strays[0]!r}"
-    elif not strays and (len(words) > IDENTIFIER_SHARE * rows or any("." in word for word in some)):
-        problem = f"holds numbers or identifiers as text, such as {some[0]!r}"
-    else:
-        return
-    raise ValueError(
-        f"{title} {problem}. Drop it (read_table takes drop=), or convert it to numbers. "
-        "If its values really are categories, list it in categorical=."
-    )
+        return f"holds dates, such as {some[0]!r}"
+    if len(words) <= FEW_LEVELS:
+        return None
+    rows, numbers = counts[: len(words)].sum(), bisect_left(words, math.inf, key=_as_number)  # which come first
+    others = strays = words[numbers:]
+    stray_rows = counts[numbers : len(words)]
+    if any(map(_AMOUNT.fullmatch, _sample(others))):
+        is_stray = [not _AMOUNT.fullmatch(word) for word in others]
+        strays, stray_rows = tuple(compress(others, is_stray)), stray_rows[is_stray]
+    variety = f"{len(words):,} different values in {rows:,.0f} rows"
+    if len(words) > IDENTIFIER_SHARE * rows and len(strays) > STRAY_SHARE * len(words):
+        return f"looks like identifiers or free text: {variety}"
+    if len(words) > PROSE_SHARE * rows and np.mean([len(word.split()) for word in some]) >= PROSE_WORDS:
+        return f"looks like free text: {variety}"
+    if strays:
+        few = len(strays) <= STRAY_SHARE * len(words) or (
+            len(words) - len(strays) > FEW_LEVELS and stray_rows.sum() <= STRAY_SHARE * rows
+        )
+        if few and (len(strays) <= FEW_STRAYS or np.mean([bool(_CODE.fullmatch(w)) for w in _sample(strays)]) <= 0.5):
+            return f"holds numbers as text, and among them {listed(strays, 3)}"
+    elif others:
+        return f"holds amounts as text, such as {others[0]!r}"
+    elif len(words) > IDENTIFIER_SHARE * rows or "." in "".join(words):
+        return f"holds numbers or identifiers as text, such as {some[0]!r}"
+    return None
+
+
+def _sample(words: tuple[str, ...]) -> tuple[str, ...]:
+    return words[:: len(words) // SAMPLE + 1]

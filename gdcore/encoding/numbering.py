@@ -2,32 +2,47 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import narwhals as nw
 import numpy as np
 
 from gdcore._native import scans
 
-TEXT = (nw.String, nw.Categorical, nw.Enum)
-FIRST_CAPACITY = 256  # distinct values; the table grows 32-fold each time that proves too few
+FEW_CATEGORIES = 256  # converting so many takes as long as picking out those that occur
 
 
 class Numbered(NamedTuple):
-    values: np.ndarray  # in order of appearance
-    codes: np.ndarray  # int32
+    values: np.ndarray
+    codes: np.ndarray  # uint8, uint16 or uint32, contiguous
+    as_met: bool = True  # the values are those that occur, in order of appearance
 
     def totals(self, weights: np.ndarray | None) -> np.ndarray:
         """The weight of the rows of each value."""
-        totals = np.zeros(len(self.values))
-        scans.add_by_code(self.codes, weights, totals)
-        return totals
+        return totals(self.codes, len(self.values), weights)
 
     def look_up(self, table: np.ndarray) -> np.ndarray:
-        """``table[codes]``, for an int32 or float64 entry for each value."""
-        out = np.empty(len(self.codes), table.dtype)
-        scans.look_up(self.codes, table, out)
-        return out
+        return look_up(self.codes, table)
+
+    def in_order_met(self) -> Numbered:
+        if self.as_met:
+            return self
+        met = number(self.codes)
+        return Numbered(self.values[met.values], met.codes)
+
+
+def totals(codes: np.ndarray, count: int, weights: np.ndarray | None = None) -> np.ndarray:
+    """``np.bincount``, in a third of the time."""
+    out = np.zeros(count)
+    scans.add_by_code(codes, weights, out)
+    return out
+
+
+def look_up(codes: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """``table[codes]``, for a table of codes, int32 or float64."""
+    out = np.empty(len(codes), table.dtype)
+    scans.look_up(codes, table, out)
+    return out
 
 
 def is_missing(value: Any) -> bool:
@@ -36,22 +51,47 @@ def is_missing(value: Any) -> bool:
     return value is None or not (isinstance(same, bool | np.bool_) and same)
 
 
-def number(column: np.ndarray | nw.Series[Any]) -> Numbered:
-    if isinstance(column, nw.Series):
-        if column.implementation.is_polars() and column.dtype in TEXT:  # without a Python string a row
-            column = column.cast(nw.String)
-            values = column.unique(maintain_order=True).to_list()
-            numbers = column.replace_strict(values, list(range(len(values))), return_dtype=nw.Int32)
-            return Numbered(np.array(values, dtype=object), np.ascontiguousarray(numbers.to_numpy()))
-        column = column.to_numpy()
-    codes = np.empty(len(column), np.int32)
-    if column.dtype.kind in "OT" or column.itemsize not in (1, 2, 4, 8):
-        distinct = scans.number_objects(np.require(column, object, "W"), codes)
-        return Numbered(np.fromiter(distinct, object, len(distinct)).astype(column.dtype), codes)
-    words, capacity = np.require(column, requirements="A").view(f"u{column.itemsize}"), FIRST_CAPACITY
-    while True:
-        firsts = np.empty(capacity, np.int64)
-        found = scans.number_values(words, np.zeros(4 * capacity, np.int32), firsts, codes)
-        if found >= 0:
-            return Numbered(column[firsts[:found]], codes)
-        capacity = min(32 * capacity, 1 << len(column).bit_length())
+def objects(values: Sequence[Any]) -> np.ndarray:
+    return np.fromiter(values, object, len(values))
+
+
+def contiguous(array: np.ndarray) -> np.ndarray:
+    """The array itself, if a kernel can read it through a plain pointer."""
+    flags, dtype = array.flags, array.dtype
+    return (
+        array if flags.c_contiguous and flags.aligned and dtype.isnative else array.astype(dtype.newbyteorder("="), "C")
+    )
+
+
+def number(column: np.ndarray, missing: np.ndarray | None = None) -> Numbered:
+    """The rows that are `missing` get the value None, whatever they hold."""
+    if missing is not None:
+        values, present, _ = number(column[~missing])
+        codes = np.full(len(column), len(values), np.min_scalar_type(len(values) + 1))
+        codes[~missing] = present
+        return Numbered(objects([*values, None]), codes, as_met=False)
+    if column.dtype.kind in "OT":
+        distinct, codes = scans.number_objects(np.asarray(column, object))
+        return Numbered(objects(distinct).astype(column.dtype, copy=False), codes)
+    firsts, codes = scans.number_items(column[:, None].view(np.uint8))
+    return Numbered(column[firsts], codes)
+
+
+def number_texts(column: Any) -> Numbered:
+    """For a column of text in Arrow's memory. No Python string is made for a row."""
+    distinct, codes = scans.number_texts(column)
+    return Numbered(objects(distinct), codes)
+
+
+def from_codes(codes: np.ndarray, categories: Any, as_array: Callable[[Any], np.ndarray]) -> Numbered:
+    """For a column that its library has numbered already, with -1 for a missing value."""
+    count, codes = len(categories), contiguous(codes).view(f"u{codes.itemsize}")
+    has_gaps = int(codes.max(initial=0)) >= count
+    if has_gaps:
+        codes = np.minimum(codes, count)
+    if count > 2 * len(codes) + FEW_CATEGORIES:
+        used, codes = np.unique(codes, return_inverse=True)
+        pick = getattr(categories, "take", None) or categories.gather  # as Polars calls it
+        categories = pick(used[used < count].astype(np.intp))
+    values = objects([*as_array(categories), None]) if has_gaps else as_array(categories)
+    return Numbered(values, codes.astype(np.min_scalar_type(len(values)), copy=False), as_met=False)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -28,9 +28,11 @@ class Part:
     y: Any
     weights: np.ndarray | None
     start: int
+    _labels: Labels | None = field(default=None, init=False, repr=False)
 
     @classmethod
     def of(cls, X: Any, y: Any, weights: Any, start: int, mixed: bool) -> Part:
+        _check_indexes(X=X, y=y, sample_weight=weights)
         table = as_table(X, mixed)
         rows = table.shape[0]
         if y is not None and len(y := as_targets(y)) != rows:
@@ -44,12 +46,30 @@ class Part:
         """Dask moves a task's input to another worker if it seems small."""
         return 4 * len(self) * int(self.X.shape[1])
 
-    @cached_property
+    @property
     def labels(self) -> Labels:
-        return read_labels(self.y, self.start)
+        if self._labels is None:
+            self._labels = read_labels(self.y, self.start)
+        return self._labels
 
     def weight(self) -> float:
         return float(len(self) if self.weights is None else self.weights.sum())
+
+
+def _check_indexes(**given: Any) -> None:
+    """Rows are paired by position, which cannot be meant if pandas has the same rows in two orders."""
+    pandas = sys.modules.get("pandas")
+    kinds = getattr(pandas, "Series", ()), getattr(pandas, "DataFrame", ())
+    indexes = [(name, value.index) for name, value in given.items() if isinstance(value, kinds)]
+    for (first, index), (name, other) in combinations(indexes, 2):
+        if index.equals(other) or len(index) != len(other) or index.nlevels != other.nlevels:
+            continue
+        if other[:1].isin(index).all() and other.isin(index).all() and index.isin(other).all():
+            by_label = f"Pass {name}.loc[{first}.index]" if index.is_unique else "Put them in one order"
+            raise ValueError(
+                f"The indexes of {first} and {name} hold the same labels in different orders, so their rows do not "
+                f"match. {by_label} to pair the rows by label, or pass {name}.to_numpy() to pair them by position."
+            )
 
 
 def is_dask(X: Any) -> bool:

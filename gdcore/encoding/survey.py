@@ -3,80 +3,119 @@
 from __future__ import annotations
 
 import operator
-import warnings
-from collections import Counter
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from gdcore._native import scans
-from gdcore.encoding.classes import listed
-from gdcore.encoding.columns import Columns
-from gdcore.encoding.frames import column_of, names_of, text_positions
-from gdcore.encoding.levels import Level, check_categorical, check_level_count, in_order, level_of
-from gdcore.encoding.numbering import number
+from gdcore.encoding.columns import NOT_NUMBERS, Columns
+from gdcore.encoding.frames import as_table, names_of
+from gdcore.encoding.levels import Level, Tally, check_level_count, objection
+from gdcore.encoding.messages import listed, warn
 from gdcore.encoding.parts import Part
+from gdcore.encoding.refusal import refusal
+from gdcore.encoding.series import Frame
 from gdcore.sources.source import Source
 
-Counts = dict[int, Counter[Level]]
+NOT_CATEGORIES = (
+    "Drop it (read_table takes drop=), or convert it to numbers. "
+    "If its values really are categories, list it in categorical=."
+)
 
 
-def _layout(part: Part) -> tuple[Columns, set[int]]:
-    return Columns(part.X.shape[1], names_of(part.X)), set(text_positions(part.X))
+class Findings(NamedTuple):
+    """What one pass over some rows shows. Columns go by position."""
+
+    columns: Columns
+    chosen: set[int]  # by categorical=
+    tallies: dict[int, Tally]
+    declared: dict[int, set[Level]]
+    faults: dict[int, str]  # of columns that are neither text nor numbers
+    uneven: set[int]  # text in some parts only
+
+    def merge(self, other: Findings) -> Findings:
+        uneven = self.uneven | other.uneven | (self.tallies.keys() ^ other.tallies.keys())
+        for position, more in other.tallies.items():
+            if (tally := self.tallies.setdefault(position, more)) is not more:
+                tally.add(more)
+            check_level_count(self.columns.title(position), len(tally))
+        for position, levels in other.declared.items():
+            self.declared.setdefault(position, set()).update(levels)
+        return self._replace(faults=other.faults | self.faults, uneven=uneven)
+
+
+def _layout(part: Part) -> Columns:
+    return Columns(part.X.shape[1], names_of(part.X))
 
 
 def plain_columns(parts: Source[Part]) -> Columns:
     """The columns, all taken for numbers."""
-    return parts.reduce(_layout, lambda first, _: first)[0]
+    return parts.reduce(_layout, lambda first, _: first)
 
 
-def learn_columns(parts: Source[Part], categorical: Any, fill: bool, known: Columns | None) -> Columns:
-    """A model that goes on training keeps the columns that are `known`, since its weights belong to them."""
-    columns, text = parts.reduce(_layout, lambda a, b: (a[0], a[1] | b[1]))
+def learn_columns(
+    parts: Source[Part], categorical: Any, fill: bool, known: Columns | None, online: bool = False
+) -> Columns:
+    """A model that goes on training keeps the columns that are `known`, since its weights belong to them.
+
+    If it is `online`, more rows will come, so it also learns the levels that a column's type declares.
+    """
     if known is not None:
-        return _kept(parts, known, columns, categorical, fill)
-    chosen = set() if categorical is None else set(columns.positions(categorical))
-    if text or chosen:
-        counts = _count_levels(parts, columns, sorted(text | chosen))
-        for position in sorted(text - chosen):
-            check_categorical(columns.title(position), counts[position])
-        columns = replace(columns, levels={position: in_order(found) for position, found in counts.items()})
+        return _kept(parts, known, categorical, fill)
+    found = parts.reduce(lambda part: _survey(part, categorical, online, set()), Findings.merge)
+    columns, chosen, tallies, declared, faults, uneven = found
+    if uneven:  # where a part has only blanks, the others decide
+        text = {position for position in uneven if tallies[position].ordered()[0] != (None,)}
+        if text:
+            found = parts.reduce(lambda part: _survey(part, categorical, online, text), Findings.merge)
+        tallies = {position: tally for position, tally in found.tallies.items() if position not in uneven - text}
+        faults = found.faults
+    if tallies:
+        levels = {position: tallies[position].ordered()[0] for position in sorted(tallies)}
+        for position in levels.keys() - chosen:
+            if problem := objection(*tallies[position].ordered()):
+                faults[position] = f"{columns.title(position)} {problem}. {NOT_CATEGORIES}"
+        for position, more in declared.items():
+            names = [*levels[position], *more]
+            levels[position] = Tally.of(names, np.zeros(len(names)))[0].ordered()[0]
+        columns = replace(columns, levels=levels)
+    if faults:
+        raise refusal(parts, columns, faults, chosen, fill)
     return replace(columns, fills=_means(parts, columns)) if fill else columns
 
 
-def _kept(parts: Source[Part], known: Columns, given: Columns, categorical: Any, fill: bool) -> Columns:
+def _survey(part: Part, categorical: Any, online: bool, text: set[int]) -> Findings:
+    columns = _layout(part)
+    found = Findings(columns, set(() if categorical is None else columns.positions(categorical)), {}, {}, {}, set())
+    if found.chosen and sparse.issparse(part.X):
+        raise ValueError("X is sparse, so it cannot have categorical columns. Pass a frame or an array.")
+    if not (found.chosen or isinstance(part.X, Frame)):
+        return found
+    for position, series in enumerate(as_table(part.X, mixed=True).series):
+        if position in found.chosen or position in text or series.is_text():
+            found.tallies[position] = series.tally()
+            check_level_count(columns.title(position), len(found.tallies[position]))
+            if online and (declared := series.declared_levels()):
+                found.declared[position] = set(declared)
+        elif series.dtype is None:
+            try:
+                series.numbers(columns.title(position), part.start, NOT_NUMBERS)
+            except ValueError as error:
+                found.faults[position] = str(error)
+    return found
+
+
+def _kept(parts: Source[Part], known: Columns, categorical: Any, fill: bool) -> Columns:
     if categorical is not None and not known.levels.keys() >= set(known.positions(categorical)):
         raise ValueError("categorical lists a column that the model has learnt as numbers. Fit a fresh model.")
-    if known.names and given.names and (new := sorted(set(given.names) - set(known.names))):
-        warnings.warn(f"The model has no weight for the new column {listed(new)}, and leaves it out.", stacklevel=2)
+    if known.names and (new := sorted(set(plain_columns(parts).names or ()) - set(known.names))):
+        warn(f"The model has no weight for the new column {listed(new)}, and leaves it out.")
     if fill == (known.fills is not None):
         return known
     matched = parts.map(lambda part: replace(part, X=known.match(part.X, "the model")))
     return replace(known, fills=_means(matched, known) if fill else None)
-
-
-def _count_levels(parts: Source[Part], columns: Columns, positions: list[int]) -> Counts:
-    def count(part: Part) -> Counts:
-        if sparse.issparse(part.X):
-            raise ValueError("X is sparse, so it cannot have categorical columns. Pass a frame or an array.")
-        counts: Counts = {}
-        for position in positions:
-            numbered = number(column_of(part.X, position))
-            check_level_count(columns.title(position), len(numbered.values))
-            counts[position] = Counter()
-            for value, rows in zip(numbered.values, numbered.totals(None).tolist(), strict=True):
-                counts[position][level_of(value)] += int(rows)
-        return counts
-
-    def merge(counts: Counts, more: Counts) -> Counts:
-        for position, found in counts.items():
-            found.update(more[position])
-            check_level_count(columns.title(position), len(found))
-        return counts
-
-    return parts.reduce(count, merge)
 
 
 def _means(parts: Source[Part], columns: Columns) -> np.ndarray:
@@ -90,9 +129,10 @@ def _means(parts: Source[Part], columns: Columns) -> np.ndarray:
             known.data[~np.isfinite(known.data)] = 0
             return np.array([weights @ known, weights.sum() - weights @ gaps])
         totals = np.ones((2, columns.count))
-        for position in range(columns.count):
+        for position, series in enumerate(as_table(part.X, mixed=True).series):
             if position not in columns.levels:
-                totals[:, position] = scans.find_gaps(columns.numbers(part.X, position, part.start), part.weights)[4:]
+                values = series.floats(columns.title(position), part.start, NOT_NUMBERS)
+                totals[:, position] = scans.find_gaps(values, part.weights)[4:]
         return totals
 
     totals, weights = parts.reduce(sums, operator.add)

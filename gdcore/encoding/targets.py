@@ -4,48 +4,68 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
 from gdcore._native import scans
-from gdcore.encoding.frames import numbers_of
-from gdcore.encoding.numbering import Numbered, is_missing, number
+from gdcore.encoding.arrays import FLOATS
+from gdcore.encoding.libraries import as_frame, as_series, is_a
+from gdcore.encoding.messages import listed
+from gdcore.encoding.numbering import Numbered, is_missing
+from gdcore.encoding.series import Series
 
 MOST_CLASSES = 100_000
 ROW_SUM_TOLERANCE = 0.011  # lets through thirds that were typed as 0.33
 
 
-def as_targets(y: Any) -> Any:
-    """A narwhals series, or an array with one or two dimensions."""
-    if type(y) is np.ndarray and y.ndim == 1:
+def target_names(y: Any) -> tuple[str, ...] | None:
+    """The names of the columns of y, if it is a frame."""
+    if type(y) is np.ndarray or not hasattr(type(y), "columns"):
+        return None
+    return tuple(map(str, y.column_names if is_a(y, "pyarrow", "Table", "RecordBatch") else y.columns))
+
+
+def in_learnt_order(y: Any, learnt: tuple[str, ...] | None) -> Any:
+    """A frame y whose columns have the `learnt` names goes by name, as X does."""
+    names = learnt and target_names(y)
+    if not learnt or not names or len(names) != len(learnt) or len(set(learnt)) < len(learnt):
         return y
-    if nw.dependencies.is_into_series(y):
-        return nw.from_native(y, series_only=True)
-    if nw.dependencies.is_into_dataframe(y):
-        y = nw.from_native(y, eager_only=True).to_numpy()
-    if isinstance(y, np.ma.MaskedArray) and np.ma.is_masked(y):
-        y = np.where(y.mask, np.array(None), y.data)
+    if all(name == known or name not in learnt for name, known in zip(names, learnt, strict=True)):
+        return y
+    if absent := [name for name in learnt if name not in names]:
+        raise ValueError(f"y lacks the column {listed(absent)} that the model was fitted to. It has {listed(names)}.")
+    return nw.from_native(y).select(nw.nth([names.index(name) for name in learnt])).to_native()
+
+
+def as_targets(y: Any) -> Any:
+    """A Series, or an array with two dimensions."""
+    if type(y) is not np.ndarray:
+        if (series := as_series(y)) is not None:
+            return series
+        if (frame := as_frame(y, "y")) is not None:
+            y = np.stack([series.array() for series in frame.series]).T
+        elif isinstance(y, np.ma.MaskedArray) and np.ma.is_masked(y):
+            y = np.where(y.mask, np.array(None), y.data)
     array = y.toarray() if sparse.issparse(y) else np.asarray(y)
     if array.dtype.kind == "U" and isinstance(y, list | tuple) and "nan" in array:
         array = np.array(y, dtype=object)  # NumPy would make a label of a NaN among words
     if array.ndim not in (1, 2) or 0 in array.shape[1:]:
         raise ValueError(f"y must have one dimension or two, and a value in each row; its shape is {array.shape}.")
-    return array
+    return Series(array) if array.ndim == 1 else array
 
 
 def read_numbers(y: Any, start: int) -> np.ndarray:
     """Finite floats, a column for each output."""
     advice = "To predict labels, use LogisticRegression."
-    if len(y.shape) == 1:
-        values = numbers_of(y, "y", start, advice)[:, None]
-    elif y.dtype in (np.float32, np.float64):
-        values = y
+    if isinstance(y, Series):
+        values = y.floats("y", start, advice)[:, None]
+    elif y.dtype.kind in "fiub":
+        values = y if y.dtype in FLOATS and y.flags.aligned else y.astype(np.float64)
     else:
-        values = np.column_stack([numbers_of(column, "y", start, advice) for column in y.T])
-    values = np.require(values, requirements="A")
-    if not (np.isfinite(values.min()) and np.isfinite(values.max())):
-        row, column = np.argwhere(~np.isfinite(values))[0]
+        values = np.column_stack([Series(column).floats("y", start, advice) for column in y.T])
+    if np.count_nonzero(finite := np.isfinite(values)) < values.size:
+        row, column = np.argwhere(~finite)[0]
         raise _no_target("inf" if np.isinf(values[row, column]) else "missing (NaN)", start + row)
     return values
 
@@ -68,16 +88,17 @@ class Labels(NamedTuple):
 def read_labels(y: Any, start: int) -> Labels:
     if len(y.shape) == 2 and y.shape[1] > 1:
         return _read_rows(read_numbers(y, start), start)
-    numbered = number(y[:, 0] if len(y.shape) == 2 else y)
+    numbered = (y if isinstance(y, Series) else Series(y[:, 0])).numbered().in_order_met()
     values = numbered.values
     if values.dtype.kind == "c":
         raise ValueError("Complex data not supported.")
+    faults = []
     if values.dtype.kind in "fmM":
-        faults = ~np.isfinite(values)
-    else:
-        faults = np.array([is_missing(value) for value in values[:MOST_CLASSES]])
-    if faults.any():
-        code = int(faults.argmax())
+        faults = (~np.isfinite(values)).tolist()
+    elif values.dtype.kind in "OT":
+        faults = [is_missing(value) for value in values[:MOST_CLASSES]]
+    if True in faults:
+        code = faults.index(True)
         what = "missing (NaN)" if is_missing(values[code]) else "inf"
         raise _no_target(what, start + int(np.argmax(numbered.codes == code)))
     check_class_count(len(values))
@@ -101,4 +122,4 @@ def _read_rows(rows: np.ndarray, start: int) -> Labels:
             f"but row {start + wrong:,} is {np.array2string(rows[wrong], threshold=10)}."
         )
     probabilities = None if one_hot else rows / rows.sum(axis=1, keepdims=True, dtype=np.float64)
-    return Labels(Numbered(np.arange(rows.shape[1]), best), True, probabilities)
+    return Labels(Numbered(np.arange(rows.shape[1]), best.view(np.uint32), as_met=False), True, probabilities)

@@ -67,7 +67,8 @@ class Classifier(ClassifierMixin, Model):
             right = linear_map.apply(part.X, part.start, CLASS_NUMBERS)[:, 0] == truth
             return float(right.sum() if part.weights is None else part.weights @ right), Classes.of(part)
 
-        right, found = self._open(X, y, sample_weight).reduce(tally, lambda a, b: (a[0] + b[0], a[1].merge(b[1])))
+        parts = self._open(X, y, sample_weight, self._target_names)
+        right, found = parts.reduce(tally, lambda a, b: (a[0] + b[0], a[1].merge(b[1])))
         unknown = class_numbers(found.labels, labels, found.from_rows) < 0
         if unknown.any():
             mismatch = f"y has the labels {listed(found.labels[unknown])}, but the classes are {listed(labels)}."

@@ -16,6 +16,7 @@ from gdcore.encoding.encoder import Encoder
 from gdcore.encoding.holdout import hold_out
 from gdcore.encoding.parts import Part, open_parts, threads_for
 from gdcore.encoding.survey import learn_columns
+from gdcore.encoding.targets import in_learnt_order, target_names
 from gdcore.models.prediction import Predictor
 from gdcore.models.start import fresh_parameters, overwrite, resumed
 from gdcore.models.training import Targets, Training, Validation
@@ -45,6 +46,8 @@ class Progress(NamedTuple):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Model(Predictor):
+    _target_names = None  # of the columns of a frame y
+
     def fit(
         self,
         X: Any,
@@ -80,8 +83,9 @@ class Model(Predictor):
         resumes = bool(self.warm_start) and self.__sklearn_is_fitted__()
         seed = self._state.seed if resumes else self._draw_seed()
         with serial_blas():
-            parts = self._open(X, y, sample_weight)
-            held_out = None if X_val is None else self._open(X_val, y_val, None)
+            names = self._target_names if resumes else target_names(y)
+            parts = self._open(X, y, sample_weight, names)
+            held_out = None if X_val is None else self._open(X_val, y_val, None, names)
             if self.early_stopping and held_out is None:
                 parts, held_out = hold_out(parts, self.validation_fraction, seed, is_classifier(self))
             training = self._training(X, parts, self._find_targets(parts, resumes), resumes, descends)
@@ -96,7 +100,7 @@ class Model(Predictor):
             else:
                 solver = default_solver(training.problem, start, tol)
             run = drive(solver, self._watch(training, validation, callback))
-            self._keep(training, solver, run, History())
+            self._keep(training, solver, run, History(), names)
         status = self.diagnosis_.status
         unfinished = status == "stopped" and run.ending in LIMITS and self.tol is not None
         if unfinished or status not in ("converged", "stopped"):
@@ -110,14 +114,15 @@ class Model(Predictor):
         resumes = self.__sklearn_is_fitted__()
         seen, seed = (self._weight_seen, self._state.seed) if resumes else (0.0, self._draw_seed())
         with serial_blas():
-            parts = self._open(X, y, sample_weight)
+            names = self._target_names if resumes else target_names(y)
+            parts = self._open(X, y, sample_weight, names)
             targets = self._find_targets(parts, resumes, online=True, classes=classes)
             training = self._training(X, parts, targets, resumes, descends=True, seen=seen)
             steps = replace(self._steps(None), earlier_calls=seen / targets.weight)
             solver = GradientDescent(training.problem, self._start(training, seed, resumes), steps, None)
             run = drive(solver, Watch(max_iter=1))
             run = run._replace(ending="partial_fit") if run.ending in LIMITS else run
-            self._keep(training, solver, run, self.history_ if resumes else History())
+            self._keep(training, solver, run, self.history_ if resumes else History(), names)
         if self.diagnosis_.status != "stopped":
             warnings.warn(str(self.diagnosis_), ConvergenceWarning, stacklevel=3)
         return self
@@ -125,26 +130,28 @@ class Model(Predictor):
     def _find_targets(self, parts: Source[Part], resumes: bool, online: bool = False, classes: Any = None) -> Targets:
         raise NotImplementedError
 
-    def _open(self, X: Any, y: Any, weights: Any) -> Source[Part]:
+    def _open(self, X: Any, y: Any, weights: Any, names: tuple[str, ...] | None) -> Source[Part]:
         if isinstance(X, Stream) and self.verbose:
             load_with_bar(X)
+        y = in_learnt_order(y, names)
         return open_parts(X, y, weights, mixed=self.categorical is not None, needs_y=type(self).__name__)
 
     def _training(
-        self, X: Any, parts: Source[Part], targets: Targets, resumes: bool, descends: bool, seen: float = 0.0
+        self, X: Any, parts: Source[Part], targets: Targets, resumes: bool, descends: bool, seen: float | None = None
     ) -> Training:
-        """`seen` is the weight of the rows of earlier calls to partial_fit."""
+        """`seen` is the weight of the rows of earlier calls to partial_fit, and None for fit."""
         if not 0 < targets.weight < np.inf:
             raise ValueError(f"The weights must not all be zero, or overflow; their sum is {targets.weight}.")
-        l2, weight = self.l2, seen + targets.weight
+        l2, weight = self.l2, (seen or 0.0) + targets.weight
         if isinstance(l2, str):
             l2 = 1 / weight if targets.loss != SQUARED and isinstance(self.learning_rate, str) else 0.0
         trained = None
         if not descends and targets.loss == SOFTMAX and targets.totals is not None and not targets.totals.all():
             trained = targets.totals > 0
+        known = self._columns if resumes else None
         encoder = Encoder(
             owner=type(self).__name__,
-            columns=learn_columns(parts, self.categorical, self.missing == "mean", self._columns if resumes else None),
+            columns=learn_columns(parts, self.categorical, self.missing == "mean", known, online=seen is not None),
             threads=threads_for(X, self.n_threads),
             order="F" if self.batch_size is None else "C",
             labels=targets.labels,
@@ -194,7 +201,7 @@ class Model(Predictor):
             return resumed(self._state, parameters, stops_early and same)
         return State(parameters, np.zeros(columns), seed=seed)
 
-    def _keep(self, training: Training, solver: Solver, run: Run, earlier: History) -> None:
+    def _keep(self, training: Training, solver: Solver, run: Run, earlier: History, names: Any) -> None:
         """The only place where a fit changes the model."""
         label = training.encoder.columns.encoded_label
         try:
@@ -223,6 +230,7 @@ class Model(Predictor):
             _state=state,
             _weight_seen=training.weight_seen,
             _precise=training.needs_double(parameters, solver.objective.sizes),
+            _target_names=names,
             _learnt_columns=training.encoder.columns,
         )
         if run.ending == "interrupt":

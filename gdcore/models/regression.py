@@ -59,7 +59,8 @@ class LinearRegression(RegressorMixin, Model):
             errors = targets - linear_map.apply(part.X, part.start, SCORES)
             return Moments.of(Block(np.hstack([targets, errors]), None, part.weights, 0, linear_map.threads))
 
-        moments = self._open(X, y, sample_weight).reduce(measure, Moments.merge)
+        parts = self._open(X, y, sample_weight, self._target_names)
+        moments = parts.reduce(measure, Moments.merge)
         if not moments.weight:
             raise ValueError("The rows' weights must not all be zero.")
         variance, error = moments.variance[:outputs], (moments.variance + moments.mean**2)[outputs:]

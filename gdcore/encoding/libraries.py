@@ -1,0 +1,247 @@
+"""The columns of pandas, Polars and Arrow, read where they lie."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from functools import cache
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from gdcore.encoding.levels import Level, level_names
+from gdcore.encoding.numbering import Numbered, from_codes, is_missing, number_texts, objects
+from gdcore.encoding.series import Frame, Order, Series
+
+FEW_ROWS = 8192  # Polars spells out so many categories in the time that it takes to start on their codes
+
+
+def is_a(value: Any, library: str, *classes: str) -> bool:
+    """isinstance, without importing a library that the user has not."""
+    module = sys.modules.get(library)
+    return module is not None and any(isinstance(value, getattr(module, name, ())) for name in classes)
+
+
+def as_frame(X: Any, name: str = "X") -> Frame | None:
+    """None, if it is no frame."""
+    if is_a(X, "pandas", "DataFrame"):
+        return PandasFrame(X, name)
+    if is_a(X, "polars", "DataFrame"):
+        return PolarsFrame(X, name)
+    if is_a(X, "pyarrow", "Table", "RecordBatch"):
+        return ArrowFrame(X, name)
+    return as_frame(_unwrapped(nw.from_native(X)), name) if nw.dependencies.is_into_dataframe(X) else None
+
+
+def as_series(y: Any) -> Series | None:
+    """None, if it is no series."""
+    if is_a(y, "pandas", "Series"):
+        return _from_pandas(y.array)
+    if is_a(y, "polars", "Series"):
+        return PolarsSeries(y)
+    if is_a(y, "pyarrow", "ChunkedArray", "Array"):
+        return ArrowSeries(y if hasattr(y, "chunks") else sys.modules["pyarrow"].chunked_array([y]))
+    return as_series(_unwrapped(nw.from_native(y, series_only=True))) if nw.dependencies.is_into_series(y) else None
+
+
+def _unwrapped(data: Any) -> Any:
+    """Whatever else narwhals knows is read through pandas."""
+    library = data.implementation
+    return data.to_native() if library.is_polars() or library.is_pyarrow() else data.to_pandas()
+
+
+class LibraryFrame(Frame):
+    def _hold(self, series: list[Series], labels: list[Any], native: Any, name: str) -> None:
+        super().__init__(series, labels, len(native), native)
+        if 0 in self.shape:
+            raise ValueError(f"{name} has no {'columns' if len(native) else 'rows'}: its shape is {self.shape}.")
+        if len(set(labels)) < len(labels):
+            label = Counter(labels).most_common(1)[0][0]
+            raise ValueError(f"{name} has more than one column named {label!r}. Rename or drop one.")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The series are views, which pickle would write a second time."""
+        return as_frame, (self.native,)
+
+
+class PandasFrame(LibraryFrame):
+    def __init__(self, native: Any, name: str) -> None:
+        # The private method takes a twentieth of the time, which is most of a one-row prediction.
+        array_at = getattr(native, "_get_column_array", None) or (lambda i: native.iloc[:, i].array)
+        labels = native.columns.tolist()
+        self._hold([_from_pandas(array_at(i)) for i in range(len(labels))], labels, native, name)
+
+    def whole(self, dtype: np.dtype[Any], order: Order) -> np.ndarray | None:
+        return self.native.to_numpy() if all(type(series) is Series for series in self.series) else None
+
+    def call_without(self, labels: list[Any]) -> str:
+        return f"X.drop(columns={labels})"
+
+
+class PolarsFrame(LibraryFrame):
+    def __init__(self, native: Any, name: str) -> None:
+        self._hold([PolarsSeries(series) for series in native.get_columns()], native.columns, native, name)
+
+    def whole(self, dtype: np.dtype[Any], order: Order) -> np.ndarray | None:
+        return self.native.to_numpy(order="c" if order == "C" else "fortran") if dtype.kind == "f" else None
+
+    def call_without(self, labels: list[Any]) -> str:
+        return f"X.drop({labels})"
+
+
+class ArrowFrame(LibraryFrame):
+    def __init__(self, native: Any, name: str) -> None:
+        table = sys.modules["pyarrow"].table(native) if is_a(native, "pyarrow", "RecordBatch") else native
+        self._hold([ArrowSeries(column) for column in table.columns], table.column_names, table, name)
+
+    def whole(self, dtype: np.dtype[Any], order: Order) -> np.ndarray | None:
+        return None
+
+    def call_without(self, labels: list[Any]) -> str:
+        return f"X.drop_columns({labels})"
+
+
+def _from_pandas(array: Any) -> Series:
+    if isinstance(array.dtype, np.dtype) or is_a(array, "pandas.arrays", "NumpyExtensionArray"):
+        array = np.asarray(array)
+        return PandasObjects(array) if array.dtype.kind == "O" else Series(array)
+    if is_a(array, "pandas", "Categorical"):
+        return PandasCategories(array)
+    if is_a(array, "pandas.arrays", "ArrowExtensionArray"):
+        return ArrowSeries(array.__arrow_array__())
+    return PandasExtension(array)
+
+
+class PandasObjects(Series):
+    def is_text(self) -> bool:
+        """Whether all that it holds is text, which is also so if it holds nothing."""
+
+        def fits(value: Any) -> bool:
+            return isinstance(value, str) or (np.ndim(value) == 0 and is_missing(value))
+
+        try:
+            return fits(self.native[0]) and all(map(fits, self.numbered().values.tolist()))
+        except TypeError:  # lists, or others that have no hash
+            return False
+
+
+class PandasCategories(Series):
+    def is_text(self) -> bool:
+        return True
+
+    def declared_levels(self) -> tuple[Level, ...]:
+        return level_names(np.asarray(self.native.categories))
+
+    def _read(self) -> tuple[np.ndarray, None]:
+        return _spelt_out(self.numbered()), None
+
+    def _number(self) -> Numbered:
+        return from_codes(self.native.codes, self.native.categories, np.asarray)
+
+
+class PandasExtension(Series):
+    """Nullable numbers, sparse columns, times in a zone, periods and intervals."""
+
+    def __init__(self, native: Any) -> None:
+        dtype = getattr(native.dtype, "numpy_dtype", None)
+        self.native, self.dtype = native, dtype if dtype is not None and dtype.kind in "fiub" else None
+
+    def _read(self) -> tuple[np.ndarray, np.ndarray | None]:
+        native = self.native
+        if self.dtype is None:
+            return np.asarray(native.tz_convert(None) if hasattr(native, "tz") else native), None
+        if (missing := native.isna()).any():
+            return native.to_numpy(self.dtype, na_value=self.dtype.type(0)), missing
+        return native.to_numpy(self.dtype), None
+
+
+def _to_objects(column: Any) -> np.ndarray:
+    return objects(column.to_list())
+
+
+def _spelt_out(numbered: Numbered) -> np.ndarray:
+    return numbered.values[numbered.codes]
+
+
+@cache
+def _numpy_type(name: str) -> np.dtype[Any] | None:
+    """For a type of Polars or Arrow, by its name in lower case."""
+    name = {"boolean": "bool", "halffloat": "float16", "float": "float32", "double": "float64"}.get(name, name)
+    known = name in np.sctypeDict and name.startswith(("bool", "int", "uint", "float"))
+    return np.dtype(name) if known else None
+
+
+class PolarsSeries(Series):
+    def __init__(self, native: Any) -> None:
+        self.native, self._type = native, native.dtype
+        self._kind = type(self._type).__name__.lower()
+        self.dtype = _numpy_type(self._kind)
+
+    def is_text(self) -> bool:
+        return self._kind in ("string", "categorical", "enum")
+
+    def declared_levels(self) -> tuple[Level, ...]:
+        return tuple(self._type.categories.to_list()) if self._kind == "enum" else ()
+
+    def array(self) -> np.ndarray:
+        return self.native.cast(float).to_numpy() if self.dtype is None and self._type.is_numeric() else super().array()
+
+    def _read(self) -> tuple[np.ndarray, np.ndarray | None]:
+        native = self.native
+        if self.dtype is None and self._type.is_numeric():  # decimals, and integers of 128 bits
+            return _to_objects(native), None
+        if self.dtype is not None and self.dtype.kind != "f" and native.null_count():
+            return native.fill_null(strategy="zero").to_numpy(), native.is_null().to_numpy()
+        return native.to_numpy(), None
+
+    def _number(self) -> Numbered:
+        if not self.is_text():
+            return super()._number()
+        if self._kind == "string" or len(self) < FEW_ROWS:
+            return number_texts(self.native if self._kind == "string" else self.native.cast(str))
+        codes, categories = self.native.to_physical(), self._type.categories
+        if self._kind == "enum":
+            codes = codes.cast(int).fill_null(-1) if codes.null_count() else codes
+            return from_codes(codes.to_numpy(), categories, _to_objects)
+        met = PolarsSeries(codes).numbered()  # every Categorical of the process draws on one list of categories
+        return met._replace(values=objects([None if i is None else categories[int(i)] for i in met.values.tolist()]))
+
+
+class ArrowSeries(Series):
+    def __init__(self, native: Any) -> None:
+        self.native, self._kind = native, str(native.type).partition("<")[0]
+        self.dtype = _numpy_type(self._kind)
+
+    def is_text(self) -> bool:
+        return self._kind in ("string", "large_string", "string_view", "dictionary")
+
+    def declared_levels(self) -> tuple[Level, ...]:
+        chunks = self.native.chunks if self._kind == "dictionary" else ()
+        return tuple(level for chunk in chunks for level in level_names(_to_numpy(chunk.dictionary.drop_null())))
+
+    def array(self) -> np.ndarray:
+        return _to_numpy(self.native.cast("double")) if self._kind.startswith("decimal") else super().array()
+
+    def _read(self) -> tuple[np.ndarray, np.ndarray | None]:
+        native = self.native
+        if self.is_text():
+            return _spelt_out(self.numbered()), None
+        if self.dtype is not None and self.dtype.kind != "f" and native.null_count:
+            return _to_numpy(native.fill_null(self.dtype.type(0).item())), _to_numpy(native.is_null())
+        return _to_numpy(native), None
+
+    def _number(self) -> Numbered:
+        native = self.native
+        if self._kind != "dictionary":
+            return number_texts(native) if self.is_text() else super()._number()
+        first, *others = [chunk.dictionary for chunk in native.chunks]
+        if first.null_count or not all(map(first.equals, others)):
+            return ArrowSeries(native.cast(native.type.value_type)).numbered()
+        codes = [chunk.indices for chunk in native.chunks]
+        codes = [_to_numpy(part.cast("int64").fill_null(-1) if native.null_count else part) for part in codes]
+        return from_codes(np.concatenate(codes) if codes[1:] else codes[0], first, _to_numpy)
+
+
+def _to_numpy(column: Any) -> np.ndarray:
+    return column.to_numpy(zero_copy_only=False)

@@ -1,0 +1,139 @@
+"""A column and a frame, whichever library holds them. These read NumPy's arrays, and `libraries` has the rest."""
+
+from __future__ import annotations
+
+import datetime
+from contextlib import suppress
+from typing import Any, Literal
+
+import numpy as np
+
+from gdcore.encoding.arrays import FLOATS
+from gdcore.encoding.levels import Level, Tally, level_names
+from gdcore.encoding.numbering import Numbered, is_missing, look_up, number, objects, totals
+
+Order = Literal["C", "F"]
+
+_TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
+
+
+class Series:
+    """A column. Whatever takes a pass over it to find out is kept, so that a fit reads it once."""
+
+    _numbered: Numbered | None = None
+    _levelled: tuple[tuple[Level, ...], np.ndarray] | None = None
+    _parsed: np.ndarray | None = None
+
+    def __init__(self, native: Any) -> None:
+        self.native = native
+        self.dtype: np.dtype[Any] | None = native.dtype if native.dtype.kind in "fiub" else None  # of real numbers
+
+    def __len__(self) -> int:
+        return len(self.native)
+
+    @property
+    def shape(self) -> tuple[int]:
+        return (len(self.native),)
+
+    def is_text(self) -> bool:
+        """Whether it is categorical without being listed as such."""
+        return False
+
+    def declared_levels(self) -> tuple[Level, ...]:
+        """Those that its type lists, whether they occur or not."""
+        return ()
+
+    def numbered(self) -> Numbered:
+        if self._numbered is None:
+            self._numbered = self._number()
+        return self._numbered
+
+    def levelled(self) -> tuple[tuple[Level, ...], np.ndarray]:
+        """Names of levels, of which some may repeat or not occur, and each row's number among them."""
+        if self._levelled is None:
+            self._levelled = level_names(self.numbered().values), self.numbered().codes
+        return self._levelled
+
+    def tally(self) -> Tally:
+        """Its levels. It is then numbered by them, which are the codes that a model fitted to it alone wants."""
+        names, codes = self.levelled()
+        rows = totals(codes, len(names))
+        used = np.flatnonzero(rows)
+        tally, places = Tally.of(names if len(used) == len(names) else objects(names)[used].tolist(), rows[used])
+        table = np.zeros(len(names), np.min_scalar_type(len(tally)))
+        table[used] = places
+        self._levelled = tally.ordered()[0], codes if np.array_equal(places, used) else look_up(codes, table)
+        return tally
+
+    def array(self) -> np.ndarray:
+        """The values, not copied if NumPy can read them where they are. A null among numbers is NaN."""
+        values, missing = self._read()
+        return values if missing is None else np.where(missing, np.nan, values)
+
+    def numbers(self, title: str, start: int, advice: str) -> np.ndarray:
+        """Integers, booleans, float32 or float64, with NaN for what is missing."""
+        if self.dtype is None:
+            if self._parsed is None:
+                self._parsed = _parsed(self.array(), title, start, advice)
+            return self._parsed
+        values = self.array()
+        return values if values.dtype.kind != "f" or values.itemsize in (4, 8) else values.astype(np.float64)
+
+    def floats(self, title: str, start: int, advice: str) -> np.ndarray:
+        values = self.numbers(title, start, advice)
+        return values if values.dtype in FLOATS and values.flags.aligned else values.astype(np.float64)
+
+    def _read(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """The values, and which of them stand in for nulls, if any do."""
+        return self.native, None
+
+    def _number(self) -> Numbered:
+        return number(*self._read())
+
+
+class Frame:
+    """Columns of one length. Unless they come from an array, they have labels."""
+
+    def __init__(self, series: list[Series], labels: list[Any] | None, rows: int, native: Any = None) -> None:
+        self.series, self.labels, self.shape, self.native = series, labels, (rows, len(series)), native
+        numbered = labels is None or labels == list(range(len(series)))  # merely from 0, which is to have no names
+        self.names = None if numbered else tuple(map(str, labels or ()))
+
+    @staticmethod
+    def of_array(array: np.ndarray) -> Frame:
+        return Frame([Series(column) for column in array.T], None, len(array), array)
+
+    def select(self, positions: list[int]) -> Frame:
+        labels = self.labels and [self.labels[position] for position in positions]
+        return Frame([self.series[position] for position in positions], labels, self.shape[0])
+
+    def whole(self, dtype: np.dtype[Any], order: Order) -> np.ndarray | None:
+        """Columns that all hold `dtype` as one array, if their library can give it better than one by one."""
+        return self.native
+
+    def call_without(self, labels: list[Any]) -> str:
+        """How a user drops these columns from X."""
+        return f"np.delete(X, {labels}, axis=1)"
+
+
+def _parsed(column: np.ndarray, title: str, start: int, advice: str) -> np.ndarray:
+    """A column of any type as floats."""
+    if column.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported, but {title} holds some.")
+    if column.ndim == 1 and column.dtype.kind not in "mM":
+        with suppress(TypeError, ValueError):
+            return column.astype(np.float64)
+    numbers = np.empty(len(column))
+    for row, value in enumerate(column):
+        if isinstance(value, _TIMES):
+            raise ValueError(
+                f"{title} holds dates or times. Drop it, or convert it to numbers such as the month "
+                "or the days since a start."
+            )
+        try:
+            numbers[row] = np.nan if np.ndim(value) == 0 and is_missing(value) else float(value)
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"{title} must hold numbers, but row {start + row:,} is {str(value)[:60]!r}. {advice}"
+            ) from None
+    return numbers
