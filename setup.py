@@ -78,7 +78,7 @@ def module(name: str, *macros: tuple[str, str]) -> Extension:
         f"gdcore._native.{name}",
         [f"src/{name}.pyx"],
         include_dirs=["src"],
-        depends=["src/cpu.h", "src/vector.h"],
+        depends=["src/cpu.h", "src/simd/vector.h"],
         define_macros=[("Py_LIMITED_API", "0x030B0000"), *macros],
         py_limited_api=True,
     )

@@ -21,14 +21,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gdcore import _native
-from gdcore._native import GRADIENT, SCORES, SIGMOID, SOFTMAX, SQUARED
 from gdcore.encoding.arrays import FLOATS, as_matrix, as_weights
-from gdcore.sources.block import Block, Hypothesis
+from gdcore.matrices import Arithmetic, matrix_of
+from gdcore.objective import Sigmoid, Softmax, Squared
+from gdcore.sources.block import Block
 from gdcore.threads import thread_count
 
 __all__ = ["all_finite", "hypothesis", "l2_update", "loss_and_gradient", "sigmoid", "softmax"]
 
-_LOSSES = {"squared": SQUARED, "sigmoid": SIGMOID, "softmax": SOFTMAX}
+_LOSSES: dict[str, Any] = {"squared": Squared, "sigmoid": Sigmoid, "softmax": Softmax}
 
 
 def hypothesis(X: Any, coef: ArrayLike, intercept: ArrayLike = 0.0, *, n_threads: int | None = None) -> np.ndarray:
@@ -39,9 +40,8 @@ def hypothesis(X: Any, coef: ArrayLike, intercept: ArrayLike = 0.0, *, n_threads
     >>> hypothesis([[1.0, 2.0], [3.0, 4.0]], [10.0, 1.0], 0.5)
     array([12.5, 34.5])
     """
-    block = Block(as_matrix(X), threads=thread_count(n_threads))
-    parameters = _parameters(coef, intercept, block.X.shape[1])
-    scores = block.predict(Hypothesis(SQUARED, len(parameters)), parameters, SCORES)[0]
+    matrix = matrix_of(as_matrix(X), thread_count(n_threads))
+    scores = matrix.scores(_parameters(coef, intercept, matrix.shape[1]), Arithmetic())
     return scores[:, 0] if np.ndim(coef) == 1 else scores
 
 
@@ -54,7 +54,7 @@ def sigmoid(scores: ArrayLike) -> np.ndarray:
     array([0. , 0.5, 1. ])
     """
     values = _floats(scores)
-    return _probabilities(values.reshape(-1, 1), SIGMOID).reshape(values.shape)
+    return _probabilities(values.reshape(-1, 1), "sigmoid").reshape(values.shape)
 
 
 def softmax(scores: ArrayLike) -> np.ndarray:
@@ -68,7 +68,7 @@ def softmax(scores: ArrayLike) -> np.ndarray:
     values = _floats(scores)
     if not values.ndim or not values.shape[-1]:
         raise ValueError(f"scores needs a last axis with a score for each class, but its shape is {values.shape}.")
-    return _probabilities(values.reshape(-1, values.shape[-1]), SOFTMAX).reshape(values.shape)
+    return _probabilities(values.reshape(-1, values.shape[-1]), "softmax").reshape(values.shape)
 
 
 def loss_and_gradient(
@@ -101,14 +101,9 @@ def loss_and_gradient(
     weights = None if sample_weight is None else as_weights(sample_weight, X.shape[0])
     if weights is not None and not weights.any():
         raise ValueError("The rows' weights must not all be zero.")
-    block = Block(
-        X,
-        _targets(y, loss, X.shape[0], len(parameters)),
-        None if weights is None else weights / weights.mean(),
-        0,
-        thread_count(n_threads),
-    )
-    total, sums = block.sums(Hypothesis(_LOSSES[loss], len(parameters)), parameters, GRADIENT)
+    targets = _targets(y, loss, X.shape[0], len(parameters))
+    block = Block(matrix_of(X, thread_count(n_threads)), targets, None if weights is None else weights / weights.mean())
+    total, sums = block.passes(_LOSSES[loss](len(parameters)), Arithmetic()).sums(parameters)
     coef_gradient, intercept_gradient = (
         sums[:, :-1] / len(block) + l2 * parameters[:, :-1],
         sums[:, -1] / len(block),
@@ -158,9 +153,9 @@ def _floats(values: ArrayLike) -> np.ndarray:
     return np.require(array, array.dtype if array.dtype in FLOATS else np.float64, "A")
 
 
-def _probabilities(scores: np.ndarray, loss: int) -> np.ndarray:
+def _probabilities(scores: np.ndarray, kernel: str) -> np.ndarray:
     out = np.empty(scores.shape, scores.dtype)
-    _native.kernels(scores.dtype == np.float64).probabilities(scores, loss, out)
+    getattr(_native.kernels(scores.dtype == np.float64), kernel)(scores, out)
     return out
 
 

@@ -221,7 +221,7 @@ def test_few_rows_of_wide_unscaled_columns(shape, classes, rng):
 
 @pytest.mark.parametrize("spoil", [rare_column, outliers, outlying_rows])
 def test_a_damped_hessian_reaches_the_same_optimum(spoil, rng, monkeypatch):
-    monkeypatch.setattr("gdcore.solvers.curvature.COSTLY_SECONDS", 0)
+    monkeypatch.setattr("gdcore.solvers.lbfgs.preconditioning.COSTLY_SECONDS", 0)
     assert_optimal(*spoil(*made_up(6000, 12, 4, strength=3), rng))
 
 
@@ -231,7 +231,35 @@ def test_damping_speeds_the_descent_on_raw_pixels(rng, monkeypatch):
     y = (y + (rng.random(len(y)) < 0.03)) % 10
     losses = []
     for costly in (0, np.inf):
-        monkeypatch.setattr("gdcore.solvers.curvature.COSTLY_SECONDS", costly)
+        monkeypatch.setattr("gdcore.solvers.lbfgs.preconditioning.COSTLY_SECONDS", costly)
         losses.append(LogisticRegression().fit(X, y).history_.loss)
     damped, plain = losses
     assert damped[10] < plain[10] and damped[-1] == pytest.approx(plain[-1], rel=1e-6)
+
+
+@pytest.mark.parametrize("l2", ["auto", 0])
+@pytest.mark.parametrize("seed", range(4))
+def test_three_enormous_cells_do_not_stall_a_fit(seed, l2, dtype):
+    rng, (X, y) = np.random.default_rng(seed), made_up(20_000, 100, 2, seed, dtype)
+    rows, columns = rng.integers(20_000, size=3), rng.integers(100, size=3)
+    X[rows, columns] = 1e12 if dtype == np.float64 else 1e9
+    model = LogisticRegression(l2=l2).fit(X, y)
+    # So large a cell only forbids its column a weight of the wrong sign.
+    others, signs = np.setdiff1d(np.arange(20_000), rows), 2 * y[rows] - 1
+    rest, labels = X[others].astype(np.float64), y[others]
+    peer = linear_model.LogisticRegression(C=1 if l2 else 1e12, solver="newton-cholesky", tol=1e-10)
+    rest = np.delete(rest, columns[peer.fit(rest, labels).coef_[0, columns] * signs < 0], axis=1)
+    peer.fit(rest, labels).l2_ = model.l2_ * 20_000 / len(others)
+    assert model.converged_
+    assert loss_of(model, X, y) == pytest.approx(loss_of(peer, rest, labels) * len(others) / 20_000, rel=1e-6)
+
+
+@pytest.mark.parametrize(("shape", "classes"), [((944, 8), 7), ((9000, 100), 2), ((3000, 40), 5)])
+def test_a_table_of_up_to_a_million_cells_is_fitted_to_working_precision(shape, classes, dtype):
+    X, y = made_up(*shape, classes, dtype=dtype)
+    X = (X + X[:, :1] + 2) * np.geomspace(1, 100, shape[1], dtype=dtype)
+    ours = LogisticRegression(l2=0).fit(X, y)
+    theirs = linear_model.LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-14).fit(X.astype(float), y)
+    np.testing.assert_allclose(
+        ours.coef_ - ours.coef_[0] * (classes > 2), theirs.coef_ - theirs.coef_[0] * (classes > 2), atol=1e-8
+    )

@@ -141,7 +141,7 @@ def is_word(value):
 
 def encoded(X, monkeypatch, categorical=None, later=None):
     """The levels, and what the matrix is made from."""
-    monkeypatch.setattr(columns_module, "coded", lambda *arguments: arguments)
+    monkeypatch.setattr(columns_module, "Coded", lambda *arguments: arguments)
     parts = open_parts(X, mixed=True)
     learnt = learn_columns(parts, categorical, False, None)
     table = (parts if later is None else open_parts(later)).in_memory().X

@@ -6,8 +6,7 @@ from reference import objective
 from scipy import sparse, special
 
 from gdcore import kernels
-from gdcore.sources.block import Block
-from gdcore.sources.moments import Moments
+from gdcore.matrices import Arithmetic, matrix_of
 
 pytestmark = pytest.mark.usefixtures("isa")
 
@@ -91,16 +90,16 @@ def test_moments_and_gram_match_numpy(rng, dtype, layout):
     for rows, columns in SHAPES:
         X, weights = rng.standard_normal((rows, columns)).astype(dtype), rng.random(rows)
         X[X < -0.5] = 0
-        block, exact = Block(layout(X), None, weights, threads=2), X.astype(np.float64)
-        moments, mean = Moments.of(block), np.average(exact, axis=0, weights=weights)
+        matrix, exact = matrix_of(layout(X), threads=2), X.astype(np.float64)
+        moments, mean = matrix.moments(weights), np.average(exact, axis=0, weights=weights)
         expected = mean, weights @ (exact - mean) ** 2, X.min(axis=0), X.max(axis=0)
         assert_same((moments.mean, moments.squares, moments.lowest, moments.highest), expected, np.float64)
-        shift = np.full(columns, 0.0 if block.sparse else 0.5)
+        shift = np.full(columns, 0.0 if layout is sparse.csr_array else 0.5)
         for order in (None, rng.permutation(rows)[: rows // 2 + 1]):
             taken = slice(None) if order is None else order
             A = np.column_stack([exact - shift, np.ones(rows)])[taken]
             for double in (False, True):
-                gram = block.gram(shift, double, order)
+                gram = matrix.gram(weights, Arithmetic(double, shift), order)
                 assert_same([gram], [(A.T * weights[taken]) @ A], np.float64 if double else dtype)
 
 
@@ -131,7 +130,7 @@ def test_nan_or_inf_is_detected_in_every_lane(dtype, fault):
             assert kernels.all_finite(X)
             X[cell] = fault
             assert not kernels.all_finite(X)
-            assert not Moments.of(Block(X)).finite
+            assert not matrix_of(X).moments().finite
             for kind, outputs in (("squared", 1), ("sigmoid", 1), ("softmax", 3)):
                 coef = np.ones((outputs, columns))
                 assert not np.isfinite(kernels.loss_and_gradient(X, np.ones(rows), coef, loss=kind)[0])

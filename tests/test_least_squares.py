@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from reference import gap, made_up
 from scipy import sparse
@@ -109,3 +109,54 @@ def test_random_scales_offsets_and_weights(rows, columns, decades, offset, form,
     weights = rng.lognormal(size=rows)
     model = LinearRegression(l2=l2, fit_intercept=fit_intercept).fit(X, y, weights)
     assert model.converged_ and gap(model, X, y, weights) < 1e-8
+
+
+def least_norm(X, y):
+    return np.linalg.lstsq(X - X.mean(axis=0), y - y.mean(), rcond=1e-11)[0]
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_correlated_columns_that_outnumber_the_rows(form, rng):
+    X = rng.normal(size=(200, 1)) + 0.03 * rng.normal(size=(200, 150))
+    y = X[:, 0] + 0.1 * rng.normal(size=200)
+    model = LinearRegression().fit(form(X[:100]), y[:100])
+    np.testing.assert_allclose(model.coef_, least_norm(X[:100], y[:100]), atol=1e-10)
+    assert model.converged_ and model.score(X[100:], y[100:]) > 0.9
+
+
+@settings(max_examples=150)
+@given(
+    shape=st.sampled_from([(8, 5), (40, 39), (60, 90), (30, 400), (500, 60), (20_000, 25)]),
+    rank=st.sampled_from([0.05, 0.5, 0.9, 1.0]),
+    spread=st.sampled_from([1, 0.03, 1e-4]),
+    decades=st.sampled_from([0, 1, 2]),
+    offset=st.sampled_from([0, 1, 30]),
+    form=st.sampled_from([np.asarray, np.asfortranarray, sparse.csr_array]),
+    seed=st.integers(0, 10**6),
+)
+def test_any_rank_correlation_scale_and_shape_gives_numpys_weights(shape, rank, spread, decades, offset, form, seed):
+    rng, (rows, columns) = np.random.default_rng(seed), shape
+    sources = rng.normal(size=(rows, 1)) + spread * rng.normal(size=(rows, max(int(rank * columns), 1)))
+    X = sources if rank == 1 else sources @ rng.normal(size=(sources.shape[1], columns))
+    y = sources[:, 0] + 0.1 * rng.normal(size=rows)
+    X = (X + offset * rng.normal(size=columns)) * 10 ** rng.uniform(-decades, decades, columns)
+    model, expected = LinearRegression().fit(form(X), y), least_norm(X, y)
+    assert model.converged_ and np.linalg.norm(model.coef_ - expected) < 1e-5 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("shape", [(300, 8), (12, 40)])
+def test_a_huge_column_does_not_make_the_others_look_like_rounding(shape, rng):
+    X, y = made_up(*shape, 0)
+    stamps = 1.7e18 + 1e16 * rng.random(len(X))
+    plain = np.column_stack([(stamps - 1.7e18) / 1e16, X])
+    model = LinearRegression().fit(table := np.column_stack([X, stamps, stamps]), y)
+    expected = (plain - plain.mean(axis=0)) @ least_norm(plain, y) + y.mean()
+    np.testing.assert_allclose(model.predict(table), expected, atol=1e-8)
+    assert model.converged_ and model.coef_[-1] == pytest.approx(model.coef_[-2], rel=1e-6)
+
+
+def test_a_difference_near_float32s_rounding_is_kept_if_it_explains_y(rng):
+    start = rng.integers(2**23, 2**24 - 9, 5000)
+    X = np.column_stack([start, start + rng.integers(4, size=5000)]).astype(np.float32)
+    y = (X[:, 1] - X[:, 0]) + 0.1 * rng.standard_normal(5000)
+    np.testing.assert_allclose(LinearRegression().fit(X, y).coef_, [-1, 1], atol=0.01)

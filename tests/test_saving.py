@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from reference import made_up
+from reference import loss_of, made_up
 from scipy import sparse
 from sklearn import config_context, preprocessing
 from sklearn.base import clone
@@ -44,13 +44,12 @@ def reloaded(obj, path):
         {"learning_rate": 0.1, "batch_size": 16, "early_stopping": True},
         {"momentum": 0.5},
         {"batch_size": 4},
-        {},
     ],
 )
 @pytest.mark.parametrize(("model", "classes"), [(LinearRegression, 0), (LogisticRegression, 2), (SoftmaxRegression, 3)])
 def test_a_run_that_is_saved_and_continued_equals_an_unbroken_one(model, classes, options, dtype, path):
     X, y = made_up(9000, 12, classes, dtype=dtype, strength=3)
-    X, first = X + dtype(0.5), 3 if options else 1
+    X, first = X + dtype(0.5), 3
     whole = model(max_iter=first + 3, tol=None, random_state=0, **options).fit(X, y)
     half = clone(whole).set_params(max_iter=first, warm_start=True).fit(X, y)
     continued = reloaded(half, path).set_params(max_iter=3).fit(X, y)
@@ -62,12 +61,13 @@ def test_a_run_that_is_saved_and_continued_equals_an_unbroken_one(model, classes
     ("shape", "first"),
     [*product([(3000, 300, 2), (2000, 60, 10), (30, 200, 3), (500, 9000, 2)], [2, 5]), ((4000, 100, 40), 36)],
 )
-def test_so_does_the_default_solver_with_every_preconditioner(shape, first, path):
+def test_an_unfinished_default_fit_goes_on_from_its_weights_to_the_same_optimum(shape, first, path):
     X, y = made_up(*shape, dtype=np.float32, strength=3)
     X = sparse.csr_array(X * (X > 2)) if shape[1] > 1000 else X + X[:, :1]
-    whole = LogisticRegression(max_iter=first + 4, tol=None).fit(X, y)
     half = LogisticRegression(max_iter=first, tol=None, warm_start=True).fit(X, y)
-    assert np.array_equal(reloaded(half, path).set_params(max_iter=4).fit(X, y).coef_, whole.coef_)
+    continued = reloaded(half, path).set_params(max_iter=1000, tol="auto").fit(X, y)
+    assert continued.history_.loss[0] == pytest.approx(loss_of(half, X, y), rel=1e-5) and continued.converged_
+    assert loss_of(continued, X, y) == pytest.approx(loss_of(LogisticRegression().fit(X, y), X, y), rel=1e-6)
 
 
 def test_a_run_cut_in_mid_epoch_goes_on_from_the_same_batch(path):
@@ -237,7 +237,7 @@ DAMAGE = {
     "not written by": lambda path: np.savez(path, x=np.ones(3)),
     "size that it claims": claim_terabytes,
     "unpacks to": lambda path: np.savez_compressed(path, x=np.zeros(10**8, np.uint8)),
-    "version 2": lambda path: rewrite(path, lambda d, a, f: d.update(version=2)),
+    "version 3": lambda path: rewrite(path, lambda d, a, f: d.update(version=3)),
     "unknown class": lambda path: rewrite(path, lambda d, a, f: d["object"].update({"class": "Popen"})),
     "lacks 'coef'": lambda path: rewrite(path, lambda d, a, f: f.pop("coef")),
     "coef_ has shape": lambda path: rewrite(path, lambda d, a, f: a.update({f["coef"]["array"]: np.ones((1, 9))})),

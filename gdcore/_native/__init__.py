@@ -26,10 +26,8 @@ if ISA not in AVAILABLE_ISAS:
 f32 = import_module(f"{__name__}.{ISA}_f32")
 f64 = import_module(f"{__name__}.{ISA}_f64")
 
-# The enums of the kernels, as plain numbers that suit every build and every process.
-SQUARED, SIGMOID, SOFTMAX = map(int, f64.Loss)
-GRADIENT, CURVATURE, CURVATURE_OF_SQUARES = map(int, f64.Summand)
-SCORES, PROBABILITIES, LOG_PROBABILITIES, CLASS_NUMBERS = map(int, f64.Link)
+# The kernels' enum, as plain numbers that suit every build and every process.
+SCORES, MEANS, LOG_MEANS, CLASS_NUMBERS = map(int, f64.Prediction)
 
 __all__ = ["cpu", "scans"]
 

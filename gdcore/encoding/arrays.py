@@ -10,12 +10,11 @@ from sklearn.utils import check_array
 
 from gdcore import _native
 from gdcore.encoding.numbering import contiguous
-from gdcore.sources.block import Matrix
 
 FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
 
-def as_matrix(X: Any, name: str = "X") -> Matrix:
+def as_matrix(X: Any, name: str = "X") -> Any:
     """NaN and inf pass: the kernels find them at no cost."""
     if type(X) in (np.ndarray, np.memmap, list, tuple):
         array = np.asarray(X)
@@ -31,7 +30,7 @@ def as_matrix(X: Any, name: str = "X") -> Matrix:
     return np.require(X, X.dtype.newbyteorder("="), ["ALIGNED", "ENSUREARRAY"])
 
 
-def _as_csr(X: Any) -> Matrix:
+def _as_csr(X: Any) -> Any:
     """SciPy trusts a matrix's indices as it converts it, so they are checked first."""
     if X.ndim != 2 or 0 in X.shape:
         raise ValueError(f"X must have rows and columns, but this sparse matrix has shape {X.shape}.")
@@ -51,7 +50,7 @@ def _as_csr(X: Any) -> Matrix:
         X = sparse.csr_array(arrays, X.shape)
     except ValueError as error:
         raise ValueError(f"The sparse matrix is malformed: {error}.") from error
-    if not _native.f64.Rows(X).canonical:
+    if not _native.f64.SparseRows(X).canonical:
         X = X.copy()
         X.sum_duplicates()
     return X

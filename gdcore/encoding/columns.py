@@ -11,13 +11,12 @@ from typing import Any
 import numpy as np
 
 from gdcore.encoding.arrays import as_matrix
-from gdcore.encoding.coded_stub import coded
 from gdcore.encoding.frames import Table, float_type, names_of
 from gdcore.encoding.levels import Level
 from gdcore.encoding.messages import listed, warn
 from gdcore.encoding.numbering import contiguous, look_up, totals
 from gdcore.encoding.series import Frame, Order, Series
-from gdcore.sources.block import Matrix
+from gdcore.matrices import Coded
 
 MOST_COPIED_BYTES = 1 << 32  # a larger array may be a memory map that does not fit in memory
 TILE_ROWS = 4096  # of a matrix stored by row and filled by column: so many stay in the cache
@@ -93,7 +92,7 @@ class Columns:
             )
         return table
 
-    def encode(self, table: Table, start: int = 0, order: Order = "F") -> Matrix:
+    def encode(self, table: Table, start: int = 0, order: Order = "F") -> Any:
         """A matched table as numbers. A frame of numbers is copied once, in `order`; an array only if it must be."""
         if isinstance(table, np.ndarray):
             return self.encode(Frame.of_array(table), start) if self.levels else self._encode_array(table, order)
@@ -105,7 +104,7 @@ class Columns:
                 self._codes(series, position) if position in self.levels else self._filled(series, position, start)
                 for position, series in enumerate(table.series)
             ]
-            return coded(columns, [len(self.levels.get(position, ())) for position in range(self.count)])
+            return Coded(columns, [len(self.levels.get(position, ())) for position in range(self.count)])
         dtype, *others = {series.dtype for series in table.series}
         if dtype is not None and not others and (whole := table.whole(dtype, order)) is not None:
             return self._encode_array(as_matrix(whole), order)
@@ -151,7 +150,7 @@ class Columns:
         """Filled for a column when it is first needed."""
         return {}
 
-    def _encode_sparse(self, matrix: Matrix) -> Matrix:
+    def _encode_sparse(self, matrix: Any) -> Any:
         if self.levels:
             raise ValueError("X is sparse, so it cannot have categorical columns. Pass a frame or an array.")
         if self.fills is not None and (gaps := np.flatnonzero(np.isnan(matrix.data))).size:

@@ -11,6 +11,7 @@ from gdcore.encoding.classes import known_numbers
 from gdcore.encoding.columns import Columns
 from gdcore.encoding.parts import Part
 from gdcore.encoding.targets import read_numbers
+from gdcore.matrices import matrix_of
 from gdcore.sources.block import Block
 
 
@@ -34,7 +35,7 @@ class Encoder:
             y, weights = self._classes(part, self.labels)
         elif part.y is not None:
             y = read_numbers(part.y, part.start)
-        return Block(X, y, None if weights is None else weights * self.scale, part.start, self.threads)
+        return Block(matrix_of(X, self.threads), y, None if weights is None else weights * self.scale, part.start)
 
     def _classes(self, part: Part, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         numbered, from_rows, rows = part.labels

@@ -9,8 +9,8 @@ import numpy as np
 
 from gdcore._native import scans
 from gdcore.encoding.columns import Columns
+from gdcore.matrices import Moments
 from gdcore.sources.block import Block
-from gdcore.sources.moments import Moments
 from gdcore.sources.source import Source
 
 MODEL_REMEDIES = (
@@ -21,15 +21,14 @@ PLAIN_REMEDIES = "Fill them, drop their rows (read_table takes drop_missing=True
 
 def checked_moments(blocks: Source[Block], columns: Columns, remedies: str, name: str = "X") -> Moments:
     """The moments of the columns, or a ValueError for the first column that has none."""
-    moments = blocks.reduce(Moments.of, Moments.merge)
+    moments = blocks.reduce(Block.moments, Moments.merge)
     if moments.finite:
         return moments
     faulty = np.flatnonzero(~(np.isfinite(moments.mean) & np.isfinite(moments.squares)))
     slot = int(faulty[0])
 
     def gaps(block: Block) -> tuple[int, int, int, int]:
-        values = block.X[:, [slot]].toarray()[:, 0] if block.sparse else block.X[:, slot]
-        nans, first_nan, infinities, first_infinity = scans.find_gaps(values, None)[:4]
+        nans, first_nan, infinities, first_infinity = scans.find_gaps(block.X.column(slot), None)[:4]
         return nans, block.start + first_nan, infinities, block.start + first_infinity
 
     found = np.array(blocks.collect(gaps))

@@ -10,7 +10,7 @@ from gdcore.encoding.arrays import as_matrix
 from gdcore.encoding.libraries import as_frame, is_a
 from gdcore.encoding.series import Frame
 
-Table = Any  # a Matrix or a Frame
+Table = Any  # an array, a CSR matrix or a Frame
 
 _EXACT_IN_FLOAT32 = {np.dtype(name) for name in ("float32", "bool", "int8", "uint8", "int16", "uint16")}
 

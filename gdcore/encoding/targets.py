@@ -71,7 +71,10 @@ def read_numbers(y: Any, start: int) -> np.ndarray:
 
 
 def _no_target(what: str, row: int) -> ValueError:
-    return ValueError(f"y is {what} in row {row:,}. Drop such rows, or read the file with drop_missing=True.")
+    return ValueError(
+        f"y is {what} in row {row:,}. Drop such rows, or read the file with drop_missing=True. "
+        "If NA is a label, read the file with null_values=[]."
+    )
 
 
 class Labels(NamedTuple):

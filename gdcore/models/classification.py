@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Self
@@ -11,14 +10,17 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 
-from gdcore._native import CLASS_NUMBERS, LOG_PROBABILITIES, PROBABILITIES, SCORES, SIGMOID, SOFTMAX
+from gdcore._native import CLASS_NUMBERS, LOG_MEANS, MEANS, SCORES
 from gdcore.encoding.classes import Classes, class_numbers, listed
 from gdcore.encoding.frames import Table, in_precision_of
+from gdcore.encoding.messages import warn
 from gdcore.encoding.parts import Part
-from gdcore.linear_map import LinearMap
+from gdcore.fitted import LinearMap
 from gdcore.models.model import Model
 from gdcore.models.options import PARAMETERS
+from gdcore.models.prediction import recorded
 from gdcore.models.training import Targets
+from gdcore.objective import Sigmoid, Softmax
 from gdcore.sources.source import Source
 
 CLASSIFIER_PARAMETERS = f"""{PARAMETERS}
@@ -30,7 +32,9 @@ CLASSIFIER_PARAMETERS = f"""{PARAMETERS}
 class Classifier(ClassifierMixin, Model):
     class_weight: Mapping[Any, float] | Literal["balanced"] | None = None
 
+    classes_ = recorded("classes")
     _sigmoid_for_two = True
+    _is_penalised = True
 
     def partial_fit(self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None) -> Self:
         """One pass of gradient descent over these rows, going on from the last.
@@ -41,17 +45,16 @@ class Classifier(ClassifierMixin, Model):
 
     def predict(self, X: Any) -> Any:
         """The likeliest class of each row."""
-        self._check_fitted()
         labels = self.classes_
         return self._for_rows(X, CLASS_NUMBERS, lambda numbers, _: labels[numbers[:, 0].astype(np.intp)])
 
     def predict_proba(self, X: Any) -> Any:
         """A probability for each row and each of `classes_`."""
-        return self._for_rows(X, PROBABILITIES, in_precision_of)
+        return self._for_rows(X, MEANS, in_precision_of)
 
     def predict_log_proba(self, X: Any) -> Any:
         """The logarithms of `predict_proba`, which stay finite where that is 0."""
-        return self._for_rows(X, LOG_PROBABILITIES, in_precision_of)
+        return self._for_rows(X, LOG_MEANS, in_precision_of)
 
     def decision_function(self, X: Any) -> Any:
         """The scores. For two classes there is one: the log-odds of the second."""
@@ -67,14 +70,14 @@ class Classifier(ClassifierMixin, Model):
             right = linear_map.apply(part.X, part.start, CLASS_NUMBERS)[:, 0] == truth
             return float(right.sum() if part.weights is None else part.weights @ right), Classes.of(part)
 
-        parts = self._open(X, y, sample_weight, self._target_names)
+        parts = self._open(X, y, sample_weight, self._fitted.target_names)
         right, found = parts.reduce(tally, lambda a, b: (a[0] + b[0], a[1].merge(b[1])))
         unknown = class_numbers(found.labels, labels, found.from_rows) < 0
         if unknown.any():
             mismatch = f"y has the labels {listed(found.labels[unknown])}, but the classes are {listed(labels)}."
             if unknown.all():
                 raise ValueError(f"No label of y is a class that the model knows: {mismatch} Make them match.")
-            warnings.warn(f"{mismatch} Those rows count as wrong.", stacklevel=2)
+            warn(f"{mismatch} Those rows count as wrong.")
         if not found.totals.any():
             raise ValueError("The rows' weights must not all be zero.")
         return right / float(found.totals.sum())
@@ -89,7 +92,7 @@ class Classifier(ClassifierMixin, Model):
             raise ValueError("y has several columns. For one-hot rows or probabilities, use SoftmaxRegression.")
         if (part := parts.in_memory()) is not None and part.y.shape[1:] == (1,):
             message = "A column-vector y was passed when a 1d array was expected. It is taken as one."
-            warnings.warn(message, DataConversionWarning, stacklevel=3)
+            warn(message, DataConversionWarning)
         declared = None if classes is None else np.unique(np.asarray(classes))
         if resumes:
             if declared is not None and declared.tolist() != self.classes_.tolist():
@@ -105,25 +108,11 @@ class Classifier(ClassifierMixin, Model):
         if len(present) == 1:
             advice = "List them all in classes=." if online else "A classifier needs rows, with weight, of two or more."
             raise ValueError(f"y has only one class: {listed(present)}. {advice}")
-        outputs = 1 if len(found.labels) == 2 and self._sigmoid_for_two else len(found.labels)
-        weight = float(totals.sum())
-        return Targets(
-            self._loss_of(outputs),
-            outputs,
-            weight,
-            found.rows,
-            False,
-            found.labels,
-            totals,
-            factors,
-            found.soft,
-        )
-
-    def _loss_of(self, outputs: int) -> int:
-        return SIGMOID if outputs == 1 else SOFTMAX
+        loss = Sigmoid() if len(found.labels) == 2 and self._sigmoid_for_two else Softmax(len(found.labels))
+        return Targets(loss, float(totals.sum()), found.rows, False, found.labels, totals, factors, found.soft)
 
     def _prediction_columns(self, linear_map: LinearMap, table: Table, start: int) -> dict[str, np.ndarray]:
-        probabilities = linear_map.apply(table, start, PROBABILITIES)
+        probabilities = linear_map.apply(table, start, MEANS)
         columns = {f"probability_{label}": p for label, p in zip(self.classes_, probabilities.T, strict=True)}
         return {"prediction": self.classes_[probabilities.argmax(axis=1)]} | columns
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -11,24 +10,26 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
 
-from gdcore._native import SOFTMAX, SQUARED
 from gdcore.encoding.encoder import Encoder
 from gdcore.encoding.holdout import hold_out
+from gdcore.encoding.messages import warn
 from gdcore.encoding.parts import Part, open_parts, threads_for
 from gdcore.encoding.survey import learn_columns
 from gdcore.encoding.targets import in_learnt_order, target_names
+from gdcore.fitted import Fitted
 from gdcore.models.prediction import Predictor
 from gdcore.models.start import fresh_parameters, overwrite, resumed
 from gdcore.models.training import Targets, Training, Validation
+from gdcore.objective import Penalty
 from gdcore.progress import load_with_bar
 from gdcore.readers import Stream
 from gdcore.reports import DivergenceError
 from gdcore.reports.verdicts import diagnose
 from gdcore.schedules import ReduceOnPlateau
+from gdcore.solvers.default import default_solver
+from gdcore.solvers.descent.gradient_descent import GradientDescent, Steps
 from gdcore.solvers.driver import LIMITS, Run, Watch, drive
-from gdcore.solvers.gradient_descent import GradientDescent, Steps
 from gdcore.solvers.history import History
-from gdcore.solvers.minimum import default_solver
 from gdcore.solvers.solver import DEFAULT_TOL, Solver, State
 from gdcore.sources.source import Source
 from gdcore.threads import serial_blas
@@ -46,7 +47,7 @@ class Progress(NamedTuple):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Model(Predictor):
-    _target_names = None  # of the columns of a frame y
+    _is_penalised = False  # whether l2="auto" is 1 / total weight
 
     def fit(
         self,
@@ -81,9 +82,9 @@ class Model(Predictor):
             raise ValueError("y_val was given without X_val.")
         descends = self.solver == "gd" or bool(self._descent_options())
         resumes = bool(self.warm_start) and self.__sklearn_is_fitted__()
-        seed = self._state.seed if resumes else self._draw_seed()
+        seed = self._fitted.state.seed if resumes else self._draw_seed()
         with serial_blas():
-            names = self._target_names if resumes else target_names(y)
+            names = self._fitted.target_names if resumes else target_names(y)
             parts = self._open(X, y, sample_weight, names)
             held_out = None if X_val is None else self._open(X_val, y_val, None, names)
             if self.early_stopping and held_out is None:
@@ -96,15 +97,15 @@ class Model(Predictor):
             solver: Solver
             if descends:
                 steps = self._steps(DEFAULT_TOL if isinstance(tol, str) else tol)
-                solver = GradientDescent(training.problem, start, steps, validation)
+                solver = GradientDescent(training.objective, start, steps, validation)
             else:
-                solver = default_solver(training.problem, start, tol)
+                solver = default_solver(training.objective, start, tol)
             run = drive(solver, self._watch(training, validation, callback))
             self._keep(training, solver, run, History(), names)
         status = self.diagnosis_.status
         unfinished = status == "stopped" and run.ending in LIMITS and self.tol is not None
         if unfinished or status not in ("converged", "stopped"):
-            warnings.warn(str(self.diagnosis_), ConvergenceWarning, stacklevel=2)
+            warn(str(self.diagnosis_), ConvergenceWarning)
         return self
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any) -> Self:
@@ -112,19 +113,19 @@ class Model(Predictor):
         if isinstance(self.learning_rate, ReduceOnPlateau):
             raise ValueError("ReduceOnPlateau cannot compare the losses of different rows. Give partial_fit a decay.")
         resumes = self.__sklearn_is_fitted__()
-        seen, seed = (self._weight_seen, self._state.seed) if resumes else (0.0, self._draw_seed())
+        seen, seed = (self._fitted.weight_seen, self._fitted.state.seed) if resumes else (0.0, self._draw_seed())
         with serial_blas():
-            names = self._target_names if resumes else target_names(y)
+            names = self._fitted.target_names if resumes else target_names(y)
             parts = self._open(X, y, sample_weight, names)
             targets = self._find_targets(parts, resumes, online=True, classes=classes)
             training = self._training(X, parts, targets, resumes, descends=True, seen=seen)
             steps = replace(self._steps(None), earlier_calls=seen / targets.weight)
-            solver = GradientDescent(training.problem, self._start(training, seed, resumes), steps, None)
+            solver = GradientDescent(training.objective, self._start(training, seed, resumes), steps, None)
             run = drive(solver, Watch(max_iter=1))
             run = run._replace(ending="partial_fit") if run.ending in LIMITS else run
             self._keep(training, solver, run, self.history_ if resumes else History(), names)
         if self.diagnosis_.status != "stopped":
-            warnings.warn(str(self.diagnosis_), ConvergenceWarning, stacklevel=3)
+            warn(str(self.diagnosis_), ConvergenceWarning)
         return self
 
     def _find_targets(self, parts: Source[Part], resumes: bool, online: bool = False, classes: Any = None) -> Targets:
@@ -144,9 +145,9 @@ class Model(Predictor):
             raise ValueError(f"The weights must not all be zero, or overflow; their sum is {targets.weight}.")
         l2, weight = self.l2, (seen or 0.0) + targets.weight
         if isinstance(l2, str):
-            l2 = 1 / weight if targets.loss != SQUARED and isinstance(self.learning_rate, str) else 0.0
+            l2 = 1 / weight if self._is_penalised and isinstance(self.learning_rate, str) else 0.0
         trained = None
-        if not descends and targets.loss == SOFTMAX and targets.totals is not None and not targets.totals.all():
+        if not descends and targets.loss.is_coupled and targets.totals is not None and not targets.totals.all():
             trained = targets.totals > 0
         known = self._columns if resumes else None
         encoder = Encoder(
@@ -160,7 +161,7 @@ class Model(Predictor):
             soft=targets.soft,
             scale=targets.rows / targets.weight,
         )
-        return Training.of(parts, encoder, targets, weight, float(l2), bool(self.fit_intercept))
+        return Training.of(parts, encoder, targets, weight, Penalty(float(l2)), bool(self.fit_intercept))
 
     def _steps(self, tol: float | None) -> Steps:
         batch_size = self.batch_size and int(self.batch_size)
@@ -188,17 +189,17 @@ class Model(Predictor):
         coef: Any = None,
         intercept: Any = None,
     ) -> State:
-        columns = training.problem.columns
+        columns = training.objective.data.columns
         if resumes:
-            parameters = self._parameters()
+            parameters = self._fitted.parameters()
         else:
-            parameters = fresh_parameters(self.init, seed, training.targets.outputs, columns)
+            parameters = fresh_parameters(self.init, seed, training.targets.loss.outputs, columns)
         overwrite(parameters, coef, intercept, self.fit_intercept)
         if training.encoder.trained is not None:
             parameters = parameters[training.encoder.trained]
         if resumes:
-            same = training.problem.l2 == self.l2_ and training.weight_seen == self._weight_seen
-            return resumed(self._state, parameters, stops_early and same)
+            same = training.objective.penalty.l2 == self.l2_ and training.weight_seen == self._fitted.weight_seen
+            return resumed(self._fitted.state, parameters, stops_early and same)
         return State(parameters, np.zeros(columns), seed=seed)
 
     def _keep(self, training: Training, solver: Solver, run: Run, earlier: History, names: Any) -> None:
@@ -217,21 +218,18 @@ class Model(Predictor):
         if moments is not None:  # partial_fit must not judge the columns' scales by its few rows alone
             state = replace(state, memory=state.memory | {"moments": moments})
         parameters = state.result()
-        coef, intercept = training.weights(parameters)
-        self.__dict__.update(
-            {} if training.targets.labels is None else {"classes_": training.targets.labels},
-            coef_=coef,
-            intercept_=intercept,
-            l2_=training.problem.l2,
-            n_iter_=len(history),
-            converged_=diagnosis.status == "converged",
-            diagnosis_=diagnosis,
-            history_=history,
-            _state=state,
-            _weight_seen=training.weight_seen,
-            _precise=training.needs_double(parameters, solver.objective.sizes),
-            _target_names=names,
-            _learnt_columns=training.encoder.columns,
+        self._record = Fitted(
+            training.encoder.columns,
+            *training.weights(parameters),
+            loss=training.targets.loss,
+            target_names=names,
+            classes=training.targets.labels,
+            precise=training.needs_double(parameters, solver.objective),
+            l2=training.objective.penalty.l2,
+            diagnosis=diagnosis,
+            history=history,
+            state=state,
+            weight_seen=training.weight_seen,
         )
         if run.ending == "interrupt":
             raise KeyboardInterrupt

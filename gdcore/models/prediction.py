@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,47 @@ from gdcore.encoding.columns import Columns
 from gdcore.encoding.faults import MODEL_REMEDIES
 from gdcore.encoding.frames import Table, as_table
 from gdcore.encoding.parts import is_dask, open_parts, threads_for
-from gdcore.linear_map import LinearMap
+from gdcore.fitted import Fitted, LinearMap
 from gdcore.models.options import Options
 from gdcore.readers import Stream
-from gdcore.sources.block import Hypothesis
+
+
+def recorded(field: str) -> Any:
+    """An attribute that is a field of the fitted record."""
+
+    def assign(model: Predictor, value: Any) -> None:
+        model._record = replace(model._fitted, **{field: value})
+
+    return property(lambda model: getattr(model._fitted, field), assign)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Predictor(Options):
+    coef_, intercept_, l2_ = recorded("coef"), recorded("intercept"), recorded("l2")
+    diagnosis_, history_ = recorded("diagnosis"), recorded("history")
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_record" in vars(self)
+
+    @property
+    def _fitted(self) -> Fitted:
+        self._check_fitted()
+        return self._record
+
+    @property
+    def _columns(self) -> Columns:
+        return self._fitted.columns
+
+    @property
+    def n_iter_(self) -> int:
+        """The length of `history_`."""
+        return len(self._fitted.history)
+
+    @property
+    def converged_(self) -> bool:
+        """Whether the objective is within `tol` of its minimum."""
+        return self._fitted.diagnosis.status == "converged"
+
     @property
     def encoded_feature_names_(self) -> np.ndarray:
         """A name for each column of `coef_`: "age", or "colour=red" for a level."""
@@ -43,32 +76,29 @@ class Predictor(Options):
             yield pl.DataFrame(kept.to_dict() | lists)
             start += X.shape[0]
 
-    def _loss_of(self, outputs: int) -> int:
-        raise NotImplementedError
-
     def _prediction_columns(self, linear_map: LinearMap, table: Table, start: int) -> dict[str, np.ndarray]:
         raise NotImplementedError
 
-    def _parameters(self) -> np.ndarray:
-        coef = np.atleast_2d(self.coef_)
-        parameters = np.empty((len(coef), coef.shape[1] + 1))
-        parameters[:, :-1], parameters[:, -1] = coef, self.intercept_
-        return parameters
-
     def _map(self, X: Any) -> LinearMap:
-        columns, parameters = self._columns, self._parameters()
-        hypothesis = Hypothesis(self._loss_of(len(parameters)), len(parameters), self._precise)
-        threads = threads_for(X, self.n_threads)
-        return LinearMap(type(self).__name__, columns, hypothesis, parameters, threads, MODEL_REMEDIES)
+        fitted, threads = self._fitted, threads_for(X, self.n_threads)
+        return LinearMap(
+            type(self).__name__,
+            fitted.columns,
+            fitted.loss,
+            fitted.parameters(),
+            fitted.precise,
+            threads,
+            MODEL_REMEDIES,
+        )
 
-    def _for_rows(self, X: Any, link: int, finish: Callable[[np.ndarray, Table], np.ndarray]) -> Any:
+    def _for_rows(self, X: Any, prediction: int, finish: Callable[[np.ndarray, Table], np.ndarray]) -> Any:
         """``finish(the kernel's results, the table)``: an array, or a lazy one for a Dask collection."""
         linear_map = self._map(X)
         mixed, width = bool(linear_map.columns.levels), linear_map.columns.width
 
         def compute(part: Any, start: int) -> np.ndarray:
             table = as_table(part, mixed)
-            return finish(linear_map.apply(table, start, link), table)
+            return finish(linear_map.apply(table, start, prediction), table)
 
         if isinstance(X, Stream):
             return np.concatenate(open_parts(X, mixed=mixed).collect(lambda part: compute(part.X, part.start)))
@@ -76,6 +106,6 @@ class Predictor(Options):
             from gdcore.encoding.partitions import float_type, map_lazily
 
             row = np.zeros((1, width), float_type(X))
-            example = finish(linear_map._replace(columns=Columns(width)).apply(row, 0, link), row)
+            example = finish(linear_map._replace(columns=Columns(width)).apply(row, 0, prediction), row)
             return map_lazily(compute, X, example.shape[1:], example.dtype)
         return compute(X, 0)

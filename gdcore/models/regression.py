@@ -9,16 +9,16 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
-from gdcore._native import SCORES, SQUARED
+from gdcore._native import SCORES
 from gdcore.encoding.frames import Table
 from gdcore.encoding.parts import Part
 from gdcore.encoding.targets import read_numbers
-from gdcore.linear_map import LinearMap
+from gdcore.fitted import LinearMap
+from gdcore.matrices import Dense, Moments
 from gdcore.models.model import Model
 from gdcore.models.options import PARAMETERS
 from gdcore.models.training import Targets
-from gdcore.sources.block import Block
-from gdcore.sources.moments import Moments
+from gdcore.objective import Squared
 from gdcore.sources.source import Source
 
 
@@ -44,7 +44,6 @@ class LinearRegression(RegressorMixin, Model):
 
     def predict(self, X: Any) -> Any:
         """The predictions, with as many dimensions as y had."""
-        self._check_fitted()
         flat = np.ndim(self.coef_) == 1
         return self._for_rows(X, SCORES, lambda scores, _: scores[:, 0] if flat else scores)
 
@@ -57,9 +56,9 @@ class LinearRegression(RegressorMixin, Model):
             targets = read_numbers(part.y, part.start)
             _check_outputs(targets.shape[1], outputs)
             errors = targets - linear_map.apply(part.X, part.start, SCORES)
-            return Moments.of(Block(np.hstack([targets, errors]), None, part.weights, 0, linear_map.threads))
+            return Dense(np.hstack([targets, errors]), linear_map.threads).moments(part.weights)
 
-        parts = self._open(X, y, sample_weight, self._target_names)
+        parts = self._open(X, y, sample_weight, self._fitted.target_names)
         moments = parts.reduce(measure, Moments.merge)
         if not moments.weight:
             raise ValueError("The rows' weights must not all be zero.")
@@ -74,10 +73,7 @@ class LinearRegression(RegressorMixin, Model):
         outputs = tail[0] if tail else 1
         if resumes:
             _check_outputs(outputs, np.size(self.intercept_))
-        return Targets(SQUARED, outputs, weight, rows, flat=not tail)
-
-    def _loss_of(self, outputs: int) -> int:
-        return SQUARED
+        return Targets(Squared(outputs), weight, rows, flat=not tail)
 
     def _prediction_columns(self, linear_map: LinearMap, table: Table, start: int) -> dict[str, np.ndarray]:
         scores = linear_map.apply(table, start, SCORES)

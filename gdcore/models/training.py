@@ -1,21 +1,20 @@
-"""The rows of a fit, encoded: the problem to solve, and the validation loss."""
+"""The rows of a fit, encoded: the objective, and the validation loss."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdcore._native import SQUARED
 from gdcore.encoding.encoder import Encoder
 from gdcore.encoding.faults import MODEL_REMEDIES, checked_moments
 from gdcore.encoding.parts import Part
-from gdcore.objective import Objective, Problem
+from gdcore.matrices import DOUBLE
+from gdcore.objective import Dataset, Loss, Objective, Penalty
 from gdcore.solvers.solver import State
-from gdcore.sources.block import Block, Hypothesis
-from gdcore.sources.moments import Moments
+from gdcore.sources.block import Block
 from gdcore.sources.source import Source
 
 MOST_PARAMETERS = 1 << 27  # a gigabyte each for the weights, the gradient and a few more
@@ -23,12 +22,10 @@ SINGLE_TERMS = 100.0  # of a score: in float32, larger ones would cost its fifth
 ABSENT_INTERCEPT = -100.0  # of a class that has no weight: its probability is as good as 0
 
 
-@dataclass(frozen=True, eq=False)
-class Targets:
+class Targets(NamedTuple):
     """What a model has found y to be."""
 
-    loss: int
-    outputs: int
+    loss: Loss
     weight: float  # of all the rows
     rows: int
     flat: bool = False  # a regression's y had one dimension
@@ -39,35 +36,34 @@ class Targets:
 
 
 class Training(NamedTuple):
-    problem: Problem
+    objective: Objective
     encoder: Encoder
     targets: Targets
     weight_seen: float  # with that of earlier calls to partial_fit
 
     @classmethod
     def of(
-        cls, parts: Source[Part], encoder: Encoder, targets: Targets, seen: float, l2: float, intercept: bool
+        cls, parts: Source[Part], encoder: Encoder, targets: Targets, seen: float, penalty: Penalty, intercept: bool
     ) -> Training:
-        outputs, totals, width = targets.outputs, targets.totals, encoder.columns.width
-        if outputs * (width + 1) > MOST_PARAMETERS:
+        loss, totals, width = targets.loss, targets.totals, encoder.columns.width
+        if loss.outputs * (width + 1) > MOST_PARAMETERS:
             raise ValueError(
-                f"{outputs:,} outputs of {width:,} columns are more than the limit of {MOST_PARAMETERS:,} weights."
+                f"{loss.outputs:,} outputs of {width:,} columns are more than the limit of {MOST_PARAMETERS:,} weights."
             )
         if encoder.trained is not None and totals is not None:
-            outputs, totals = int(encoder.trained.sum()), totals[encoder.trained]
+            loss, totals = replace(loss, outputs=int(encoder.trained.sum())), totals[encoder.trained]
         blocks = parts.map(encoder).stored()
-        measure = partial(checked_moments, blocks, encoder.columns, MODEL_REMEDIES)
-        problem = Problem(blocks, targets.loss, outputs, width, l2, intercept, measure, totals, targets.soft)
-        with np.errstate(over="ignore"):
-            if not np.isfinite(problem.zero_loss):
-                raise ValueError("y has values too large to square; the limit is about 1e150. Scale it down.")
-        return cls(problem, encoder, targets, seen)
+        explain = partial(checked_moments, blocks, encoder.columns, MODEL_REMEDIES)
+        data = Dataset(blocks, loss.outputs, totals, targets.soft, explain)
+        if not loss.at_zero(data) < np.inf:
+            raise ValueError("y has values too large to square; the limit is about 1e150. Scale it down.")
+        return cls(Objective(data, loss, penalty, intercept), encoder, targets, seen)
 
     def for_every_class(self, parameters: np.ndarray) -> np.ndarray:
         """A class with no weight has no finite optimum, so the default solver leaves it out. Put it back."""
         if self.encoder.trained is None:
             return parameters
-        every = np.zeros((self.targets.outputs, parameters.shape[1]))
+        every = np.zeros((self.targets.loss.outputs, parameters.shape[1]))
         every[:, -1] = ABSENT_INTERCEPT
         every[self.encoder.trained] = parameters
         return every
@@ -79,40 +75,35 @@ class Training(NamedTuple):
             return parameters[0, :-1].copy(), parameters[0, -1]
         return parameters[:, :-1].copy(), parameters[:, -1].copy()
 
-    def needs_double(self, parameters: np.ndarray, column_sizes: np.ndarray) -> bool:
+    def needs_double(self, parameters: np.ndarray, measured: Objective) -> bool:
         """Whether predictions on float32 rows do: large terms cancel when columns sit far from 0."""
-        problem = self.problem
-        if not problem.extent.single:
+        objective = self.objective
+        if not objective.data.extent.single:
             return True
-        terms = np.linalg.norm(parameters * np.append(column_sizes, 1), axis=1)
-        unit = np.sqrt(problem.null_model[1]) if problem.loss == SQUARED else 1.0
-        return bool(terms.max() > SINGLE_TERMS * unit)
+        terms = np.linalg.norm(parameters * np.append(measured.sizes, 1), axis=1)
+        return bool(terms.max() > SINGLE_TERMS * objective.loss.score_unit(objective.data))
 
 
 class Validation:
     """The mean loss of a state's parameters on some other rows, without the penalty."""
 
     def __init__(self, training: Training, parts: Source[Part]) -> None:
-        encoder, targets = (
-            replace(training.encoder, trained=None, soft=False, target_name="y_val"),
-            training.targets,
-        )
+        encoder = replace(training.encoder, trained=None, soft=False, target_name="y_val")
+        loss = training.targets.loss
 
         def encode(part: Part) -> Block:
             block = encoder(part)
-            if targets.loss == SQUARED and block.y is not None and block.y.shape[1] != targets.outputs:
-                raise ValueError(f"y_val has {block.y.shape[1]} columns, but y has {targets.outputs}.")
+            if block.y is not None and block.y.shape[1:] not in ((), (loss.outputs,)):
+                raise ValueError(f"y_val has {block.y.shape[1]} columns, but y has {loss.outputs}.")
             return block if block.weights is None else block.take(np.flatnonzero(block.weights))
 
-        blocks = parts.map(encode).stored()
-        problem = replace(training.problem, blocks=blocks, outputs=targets.outputs, l2=0.0)
-        if not problem.extent.weight:
+        data = Dataset(parts.map(encode).stored(), loss.outputs)
+        if not data.extent.weight:
             raise ValueError("There are no rows to validate on. Raise validation_fraction, or pass X_val and y_val.")
-        if not blocks.reduce(Moments.of, Moments.merge).finite:
-            training.problem.measure_columns()  # rows that were held out are named by their place in X
-            checked_moments(blocks, encoder.columns, MODEL_REMEDIES, "X_val")
-        self._objective = Objective(problem)
-        self._objective.hypothesis = Hypothesis(targets.loss, targets.outputs, double=True)
+        if not data.moments.finite:  # rows that were held out are named by their place in X
+            checked_moments(training.objective.blocks, encoder.columns, MODEL_REMEDIES)
+            checked_moments(data.blocks, encoder.columns, MODEL_REMEDIES, "X_val")
+        self._objective = Objective(data, loss, Penalty(), True).but(arithmetic=DOUBLE)
         self._training = training
         self._last: tuple[np.ndarray | None, float] = None, np.nan
 

@@ -6,10 +6,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gdcore.objective import CentredObjective
 from gdcore.reports.diagnosis import Diagnosis
-from gdcore.solvers.gradient_descent import GradientDescent
-from gdcore.solvers.rates import safe_rate
+from gdcore.solvers.descent.gradient_descent import GradientDescent
+from gdcore.solvers.descent.rates import safe_rate
 
 ODD_SIZE = 30  # times the others: such a column alone costs about a thousand steps
 HOPELESS_SIZES = 100  # the largest over the smallest: no single rate suits both within 10,000 steps
@@ -29,7 +28,7 @@ class Advice:
 
     def __init__(self, solver: GradientDescent, rate: float, label: Callable[[int], str]) -> None:
         self._steps, self._rate, self._label, self._noisy = solver.steps, rate, label, solver.is_noisy
-        self._objective = objective = CentredObjective(solver.objective.problem)
+        self._objective = objective = solver.objective.centred(wholly=True)
         scale = solver.objective.free.astype(np.float64)
         stable, safe = safe_rate(objective, scale, solver.batch_size, centred=False)
         momentum = solver.steps.momentum
@@ -85,10 +84,10 @@ class Advice:
             return "", False
         sizes = objective.sizes[used]
         spreads = np.where(objective.free[used], np.sqrt(objective.spread[used]), np.inf)
-        if objective.problem.extent.sparse:  # a rare word is small, and does no harm
-            moments = objective.problem.moments
-            spreads = np.maximum(spreads, (moments.highest - moments.lowest)[used] / 2)
-        unit = [1.0] if objective.problem.fit_intercept else []  # the intercept's column
+        moments = objective.data.moments
+        halves = (moments.highest - moments.lowest) / 2 * ~np.asarray(objective.data.extent.example.shiftable(moments))
+        spreads = np.maximum(spreads, halves[used])  # a rare word or level is small, and does no harm
+        unit = [1.0] if objective.fit_intercept else []  # the intercept's column
         top = sizes.argmax()
         range_of_sizes = max([sizes[top], *unit]) / min([spreads.min(), *unit])
         hopeless = bool(range_of_sizes > HOPELESS_SIZES)

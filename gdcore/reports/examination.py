@@ -11,12 +11,10 @@ from functools import cached_property
 
 import numpy as np
 
-from gdcore._native import SQUARED
-from gdcore.objective import CentredObjective
 from gdcore.reports.advice import Advice, rounded
 from gdcore.reports.diagnosis import Diagnosis
+from gdcore.solvers.descent.gradient_descent import RUNAWAY, GradientDescent
 from gdcore.solvers.driver import Run
-from gdcore.solvers.gradient_descent import RUNAWAY, GradientDescent
 
 HORIZON = 10_000  # iterations; a minimum that is further off than both of these is out of reach
 HORIZON_RUNS = 20
@@ -35,12 +33,12 @@ Finding = Diagnosis | str | None  # an alarm, or "converged" or "separable", or 
 class Examination:
     def __init__(self, solver: GradientDescent, run: Run, label: Callable[[int], str]) -> None:
         self._solver, self._state, self._history, self._label = solver, run.state, run.history, label
-        self._problem = solver.objective.problem
+        self._objective, self._is_small = solver.objective, solver.objective.data.is_small
         self._losses = run.history.loss
         self._rate = float(run.history.learning_rate[-1])
         self._horizon = max(HORIZON, HORIZON_RUNS * run.state.iteration)
         self._decayed = bool(self._rate < 0.1 * run.history.learning_rate.max())
-        self._affordable = len(self._losses) >= LONG_RUN or self._problem.is_small
+        self._affordable = len(self._losses) >= LONG_RUN or self._is_small
 
     def divergence(self) -> Diagnosis:
         history, step = self._history, self._state.step
@@ -60,7 +58,7 @@ class Examination:
             return self._of_mini_batches() or self._out_of_reach()
         if self._state.step <= 2:  # too short to show a trend, so look at where it ended
             self._losses = np.append(self._losses, self._final_loss)
-            if not self._losses[-1] <= RUNAWAY * max(self._losses[0], self._problem.zero_loss):
+            if not self._losses[-1] <= RUNAWAY * max(self._losses[0], self._zero_loss):
                 return self.divergence()
         return self._of_full_batches() or self._out_of_reach()
 
@@ -78,12 +76,12 @@ class Examination:
         rises = np.diff(self._recent) > 10 * allowance
         jumpy = rises.sum() >= max(len(rises) / 10, 1)
         span = len(norms) - len(norms) * 3 // 4
-        share = 1 if self._problem.is_small else min(span / SETTLING_SPAN, 1)
+        share = 1 if self._is_small else min(span / SETTLING_SPAN, 1)
         settling = norms[-1] < SETTLING**share * norms[len(norms) * 3 // 4 - 1]
-        separable = "separable" if self._problem.is_separated_at(loss) else None
+        separable = "separable" if self._objective.is_separated_at(loss) else None
         if not jumpy and (settling or not self._is_flat or len(norms) < 2):
             return separable or self.blow_up()
-        if self._problem.loss == SQUARED and rises[-1] and loss > self._losses[0] and self._is_unstable:
+        if self._objective.loss.is_quadratic and rises[-1] and loss > self._losses[0] and self._is_unstable:
             return self.divergence()
         gap = (self._recent.mean() if jumpy else loss) - self._lowest
         if gap <= allowance:
@@ -99,12 +97,12 @@ class Examination:
 
     def _of_mini_batches(self) -> Finding:
         """At a steady rate, the loss hovers about ``rate * |batch gradient|^2 / 4`` above its minimum."""
-        steps, problem, loss = self._solver.steps, self._problem, float(self._losses[-1])
+        steps, objective, loss = self._solver.steps, self._objective, float(self._losses[-1])
         if steps.automatic:
             return None
         noise = self._rate * self._history.gradient_norm[-1] ** 2 / (4 * (1 - steps.momentum))
-        null_loss, has_trend = problem.null_model[1], len(self._losses) >= 3
-        if problem.loss == SQUARED and has_trend and (np.diff(self._losses) > 0).all() and self._is_unstable:
+        null_loss, has_trend = objective.null_model[1], len(self._losses) >= 3
+        if objective.loss.is_quadratic and has_trend and (np.diff(self._losses) > 0).all() and self._is_unstable:
             return self.divergence()
         if self._is_useless:
             rose = (np.diff([self._first_loss, *self._losses, self._final_loss]) > 0).any()
@@ -128,18 +126,18 @@ class Examination:
 
         Along a column of curvature h, a weight needs about ``1 / (rate * h)`` steps, and gains ``gradient^2 / 2h``.
         """
-        steps, problem, state = self._solver.steps, self._problem, self._state
+        steps, state = self._solver.steps, self._state
         warming_up = callable(steps.learning_rate) and (np.diff(self._history.learning_rate[-2:]) > 0).all()
         if steps.automatic or warming_up or not (self._affordable or self._is_useless):
             return None
-        objective = CentredObjective(problem)
-        curvatures = problem.most_curvature * np.append(objective.spread, 1)
+        objective = self._objective.centred(wholly=True)
+        curvatures = objective.loss.curvature_bound * np.append(objective.spread, 1) + objective.ridge
         steps_in_horizon = self._horizon * state.step / state.iteration
-        slow = objective.free & (self._rate * steps_in_horizon * (curvatures + problem.l2) < 1 - steps.momentum)
+        slow = objective.free & (self._rate * steps_in_horizon * curvatures < 1 - steps.momentum)
         if not slow.any():
             return None
         _, loss, gradient = objective.evaluate(state.about(objective.centre))
-        gain = (gradient[:, slow] ** 2 / (2 * (curvatures[slow] + problem.l2))).sum()
+        gain = (gradient[:, slow] ** 2 / (2 * curvatures[slow])).sum()
         if gain > MATERIAL * loss and min(gain, gap := loss - self._lowest) > MATERIAL * self._to_gain:
             return self._stalled(gap)
         return None
@@ -177,14 +175,18 @@ class Examination:
     @property
     def _is_useless(self) -> bool:
         """Whether the last iteration, or the weights that it left, did worse than the best constant."""
-        limit = USELESS * self._problem.null_model[1]
+        limit = USELESS * self._objective.null_model[1]
         if self._losses[-1] > limit:  # a first iteration's loss is mostly that of its start
             return len(self._losses) > 1 or self._final_loss > limit
-        return self._problem.is_small and self._final_loss > limit
+        return self._is_small and self._final_loss > limit
+
+    @property
+    def _zero_loss(self) -> float:
+        return self._objective.loss.at_zero(self._objective.data)
 
     @property
     def _first_loss(self) -> float:
-        return float(max(self._state.memory["first_loss"], self._problem.zero_loss))
+        return float(max(self._state.memory["first_loss"], self._zero_loss))
 
     @property
     def _is_unstable(self) -> bool:
@@ -201,13 +203,13 @@ class Examination:
     @cached_property
     def _lowest(self) -> float:
         """Any J will do that is far enough down to prove a stall. Noise is judged against the minimum itself."""
-        if self._problem.is_small or self._solver.is_noisy:
+        if self._is_small or self._solver.is_noisy:
             return self._solver.minimum.search(self._state)
         loss = float(self._losses[-1])
-        gap = max(self._pace * self._horizon, MATERIAL * max(loss, self._problem.null_model[1] * self._decayed))
+        gap = max(self._pace * self._horizon, MATERIAL * max(loss, self._objective.null_model[1] * self._decayed))
         return self._solver.minimum.search(self._state, below=loss - gap)
 
     @property
     def _to_gain(self) -> float:
         """What the columns can explain or, where that is little, the loss itself."""
-        return max(self._problem.null_model[1] - self._lowest, self._lowest)
+        return max(self._objective.null_model[1] - self._lowest, self._lowest)

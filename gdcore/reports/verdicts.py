@@ -10,8 +10,8 @@ import numpy as np
 from gdcore.reports.diagnosis import Diagnosis
 from gdcore.reports.examination import Examination
 from gdcore.reports.overfitting import with_validation
+from gdcore.solvers.descent.gradient_descent import GradientDescent
 from gdcore.solvers.driver import LIMITS, Run
-from gdcore.solvers.gradient_descent import GradientDescent
 from gdcore.solvers.solver import Solver
 
 CAUSES = {
@@ -39,7 +39,7 @@ def diagnose(solver: Solver, run: Run, label: Callable[[int], str]) -> Diagnosis
     diagnosis = replace(_plain(ending, run, solver), suggested_learning_rate=rate)
     if np.isnan(run.history.val_loss[-1]):
         return diagnosis
-    return with_validation(diagnosis, run, solver.objective.problem.null_model[1])
+    return with_validation(diagnosis, run, solver.objective.null_model[1])
 
 
 def _plain(ending: str, run: Run, solver: Solver) -> Diagnosis:

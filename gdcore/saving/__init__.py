@@ -3,6 +3,7 @@
 archive      the file: written atomically, and read within limits
 values       Python values as JSON that refers to arrays
 estimators   what each estimator stores, and the checks on what comes back
+migrations   earlier versions of that
 """
 
 from gdcore.saving.archive import load, save

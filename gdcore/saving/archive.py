@@ -15,7 +15,7 @@ import numpy as np
 
 from gdcore.saving.estimators import describe, rebuild
 
-FORMAT, VERSION = "gdcore", 1
+FORMAT, VERSION = "gdcore", 2
 
 
 def save(obj: Any, path: str | os.PathLike[str]) -> None:
@@ -36,7 +36,7 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
     document = {"format": FORMAT, "version": VERSION, "object": describe(obj, arrays)}
     text = json.dumps(document, allow_nan=False)
     try:
-        rebuild(json.loads(text)["object"], arrays)
+        rebuild(json.loads(text)["object"], arrays, VERSION)
     except (TypeError, ValueError) as error:
         raise ValueError(f"Cannot save this {type(obj).__name__}, since it would not load: {error}") from error
     arrays["json"] = np.frombuffer(text.encode(), np.uint8)
@@ -65,12 +65,12 @@ def load(path: str | os.PathLike[str]) -> Any:
             document = json.loads(arrays["json"].tobytes()) if "json" in arrays else {}
             if not isinstance(document, dict) or document.get("format") != FORMAT:
                 raise ValueError("it was not written by gdcore.save")
-            if document["version"] != VERSION:
+            if document["version"] not in range(1, VERSION + 1):
                 raise ValueError(
                     f"its format is version {document['version']}, and this gdcore reads up to version {VERSION}. "
                     "Upgrade gdcore to read a newer file"
                 )
-            return rebuild(document["object"], arrays)
+            return rebuild(document["object"], arrays, document["version"])
         except MemoryError:
             raise
         except Exception as error:  # a damaged file can fail in any way that zipfile, json or NumPy can

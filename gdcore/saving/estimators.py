@@ -3,47 +3,38 @@
 from __future__ import annotations
 
 import re
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 from sklearn import config_context
+from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
+from gdcore.fitted import Fitted
 from gdcore.models import LinearRegression, LogisticRegression, SoftmaxRegression
 from gdcore.reports import Diagnosis
+from gdcore.saving.migrations import upgraded
 from gdcore.saving.values import Arrays, decode, encode
 from gdcore.transformers.pca import PCA
 from gdcore.transformers.scalers import MinMaxScaler, StandardScaler
 
-_MODEL = (
-    "coef_",
-    "intercept_",
-    "l2_",
-    "n_iter_",
-    "converged_",
-    "diagnosis_",
-    "history_",
-    "_state",
-    "_weight_seen",
-    "_precise",
-)
+MODELS = (LinearRegression, LogisticRegression, SoftmaxRegression)
 _PCA = (
     "mean_", "components_", "n_components_", "n_samples_", "explained_variance_", "explained_variance_ratio_",
     "singular_values_", "noise_variance_", "_rank",
 )  # fmt: skip
-FITTED: dict[type, tuple[str, ...]] = {
-    LinearRegression: _MODEL,
-    LogisticRegression: (*_MODEL, "classes_"),
-    SoftmaxRegression: (*_MODEL, "classes_"),
+TRANSFORMERS: dict[type, tuple[str, ...]] = {
     StandardScaler: ("_moments", "_weight", "_single"),
     MinMaxScaler: ("_moments", "_weight", "_single"),
     PCA: _PCA,
 }
+CLASSES: dict[str, type] = {cls.__name__: cls for cls in (*MODELS, *TRANSFORMERS)}
 
 
 def _attributes(cls: type) -> dict[str, str]:
-    """The attribute behind each name in the file."""
-    return {"columns": "_learnt_columns"} | {name.strip("_"): name for name in FITTED[cls]}
+    """The attribute of a transformer behind each name in the file."""
+    return {"columns": "_learnt_columns"} | {name.strip("_"): name for name in TRANSFORMERS[cls]}
 
 
 def _requests(obj: Any) -> dict[str, dict[str, bool | str]]:
@@ -57,7 +48,7 @@ def _requests(obj: Any) -> dict[str, dict[str, bool | str]]:
 
 def describe(obj: Any, arrays: Arrays) -> Any:
     cls = type(obj)
-    if cls is not Pipeline and cls not in FITTED:
+    if cls is not Pipeline and cls not in CLASSES.values():
         raise ValueError(
             f"Cannot save {cls.__module__}.{cls.__name__}: it is no gdcore estimator, or Pipeline of them."
         )
@@ -72,18 +63,19 @@ def describe(obj: Any, arrays: Arrays) -> Any:
         description.update(output=getattr(obj, "_sklearn_output_config", {}).get("transform"), fitted=None)
         if obj.__sklearn_is_fitted__():
             _check(obj)
-            description["fitted"] = {
-                key: encode(getattr(obj, name), arrays, name) for key, name in _attributes(cls).items()
-            }
+            fitted = vars(obj._fitted) if cls in MODELS else {k: getattr(obj, v) for k, v in _attributes(cls).items()}
+            description["fitted"] = {key: encode(value, arrays, f"{key}_") for key, value in fitted.items()}
     return description | {"parameters": {name: encode(value, arrays, name) for name, value in parameters.items()}}
 
 
-def rebuild(description: Any, arrays: Arrays) -> Any:
+def rebuild(description: Any, arrays: Arrays, version: int) -> Any:
     if description["class"] == "Pipeline":
-        steps = [(name, rebuild(step, arrays) if step else "passthrough") for name, step in description["steps"]]
+        steps = [
+            (name, rebuild(step, arrays, version) if step else "passthrough") for name, step in description["steps"]
+        ]
         obj = Pipeline(steps, **_decoded(description.get("parameters", {}), arrays))
     else:
-        obj = _rebuild_estimator(description, arrays)
+        obj = _rebuild_estimator(description, arrays, version)
     with config_context(enable_metadata_routing=True):
         for method, requests in description.get("requests", {}).items():
             getattr(obj, f"set_{method}_request")(**requests)
@@ -94,29 +86,21 @@ def _decoded(values: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
     return {name: decode(value, arrays) for name, value in values.items()}
 
 
-def _rebuild_estimator(description: Any, arrays: Arrays) -> Any:
-    cls = next((cls for cls in FITTED if cls.__name__ == description["class"]), None)
+def _rebuild_estimator(description: Any, arrays: Arrays, version: int) -> Any:
+    cls = CLASSES.get(description["class"])
     if cls is None:
         raise ValueError(f"it holds the unknown class {description['class']!r}")
     obj = cls(**_decoded(description["parameters"], arrays))
     if description["output"] is not None:
         obj.set_output(transform=description["output"])
     if description["fitted"] is not None:
-        fitted = _completed(cls, _decoded(description["fitted"], arrays))
-        vars(obj).update({name: fitted[key] for key, name in _attributes(cls).items()})
+        fitted = upgraded(cls.__name__, _decoded(description["fitted"], arrays), version)
+        if cls in MODELS:
+            obj._record = Fitted(**{field.name: fitted[field.name] for field in fields(Fitted)})
+        else:
+            vars(obj).update({name: fitted[key] for key, name in _attributes(cls).items()})
         _check(obj)
     return obj
-
-
-def _completed(cls: type, fitted: dict[str, Any]) -> dict[str, Any]:
-    """With what version 1 lacks, as the estimators that wrote it would have had it."""
-    if cls is PCA:
-        variances = fitted["explained_variance"]
-        rounding = fitted["columns"].count * np.finfo(np.float64).eps * variances[0]
-        return {"rank": int(np.count_nonzero(variances > rounding))} | fitted
-    if "moments" in fitted:
-        return {"weight": fitted["moments"].weight, "single": False} | fitted
-    return fitted
 
 
 def _need(condition: Any, fault: str) -> None:
@@ -163,12 +147,13 @@ def _check(obj: Any) -> None:
 def _check_model(model: Any, width: int) -> None:
     model._check_options()
     outputs = np.size(model.intercept_)
-    flat = isinstance(model, LinearRegression) and np.ndim(model.intercept_) == 0
+    _need(model._fitted.loss.outputs == outputs, "intercept_ does not fit the loss")
+    flat = not is_classifier(model) and np.ndim(model.intercept_) == 0
     _need_floats("coef_", model.coef_, (width,) if flat else (outputs, width))
     _need_floats("intercept_", model.intercept_, () if flat else (outputs,))
-    if not isinstance(model, LinearRegression):
+    if is_classifier(model):
         _need(model.classes_.shape == (max(outputs, 2),), f"{len(model.classes_)} classes do not fit coef_")
-    state, table = model._state, model.history_.table
+    state, table = model._fitted.state, model.history_.table
     _need_floats("the state's centre", state.centre, (width,))
     _need_floats("the state's parameters", state.parameters, (min(len(state.parameters), outputs), width + 1))
     for name, array in (("kept", state.kept), ("velocity", state.memory.get("velocity"))):
@@ -178,7 +163,4 @@ def _check_model(model: Any, width: int) -> None:
         all(isinstance(count, int) and count >= 0 for count in (state.iteration, state.step, state.seed)),
         "its step count is invalid",
     )
-    _need(
-        table.shape == (4, model.n_iter_) and isinstance(model.diagnosis_, Diagnosis),
-        "history_ does not fit n_iter_",
-    )
+    _need(len(table) == 4 and isinstance(model.diagnosis_, Diagnosis), "history_ or diagnosis_ is malformed")

@@ -16,10 +16,11 @@ import numpy as np
 
 from gdcore import schedules
 from gdcore.encoding.columns import Columns
+from gdcore.matrices import Moments
+from gdcore.objective import Sigmoid, Softmax, Squared
 from gdcore.reports import Diagnosis
 from gdcore.solvers.history import History
 from gdcore.solvers.solver import State
-from gdcore.sources.moments import Moments
 
 Arrays = dict[str, np.ndarray]
 
@@ -27,9 +28,9 @@ Arrays = dict[str, np.ndarray]
 RECORDS: dict[str, Any] = {
     cls.__name__: cls
     for cls in (
-        Columns, Diagnosis, Moments, State, schedules.CosineDecay, schedules.ExponentialDecay,
-        schedules.InverseTimeDecay, schedules.PiecewiseConstantDecay, schedules.PolynomialDecay,
-        schedules.ReduceOnPlateau,
+        Columns, Diagnosis, Moments, State, Squared, Sigmoid, Softmax, schedules.CosineDecay,
+        schedules.ExponentialDecay, schedules.InverseTimeDecay, schedules.PiecewiseConstantDecay,
+        schedules.PolynomialDecay, schedules.ReduceOnPlateau,
     )
 }  # fmt: skip
 AS_TEXT: dict[str, tuple[type, Any]] = {

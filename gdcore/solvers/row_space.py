@@ -8,104 +8,78 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 
-from gdcore._native import SQUARED
-from gdcore.objective import EPSILON, CentredObjective, Problem
-from gdcore.solvers.solver import State
-from gdcore.sources.block import Block, stack
-from gdcore.sources.moments import Moments
+from gdcore.matrices import Dense
+from gdcore.objective import Dataset, Objective, Point, move_origin
+from gdcore.solvers.least_squares.refinement import LeastSquares, cell_noise
+from gdcore.solvers.solver import Optimiser, State
+from gdcore.sources.block import stack
 from gdcore.sources.source import MemorySource
 
 MOST_ROWS, MOST_CELLS = 4096, 1 << 26
 FEW_ROWS = 300  # the rotation costs fewer passes than descent on the wide table would take
 UNEVEN_SPREADS = 100.0  # variances that differ this much make that descent slow
+MIXED_SIZES = 1e8  # a rotation would blur small columns with the rounding of one that is so much larger
 REFLECTOR_BLOCK = 32
-BURST = 16  # iterations on few rows between rotations back, each of which costs more than an iteration
 
 
-class RowSpace:
+class RowSpace(Optimiser):
     @staticmethod
-    def suits(problem: Problem) -> bool:
-        extent = problem.extent
-        if extent.sparse or 2 * extent.rows > problem.columns or not 1 < extent.rows <= MOST_ROWS:
+    def suits(objective: Objective) -> bool:
+        """The rotated rows are dense, so they must not be much more than what is stored."""
+        data, rows = objective.data, objective.data.extent.rows
+        if not (1 < rows <= MOST_ROWS and rows**2 < rows * data.columns <= min(MOST_CELLS, 2 * data.extent.cells)):
             return False
-        spreads = np.sort(problem.moments.variance)
+        spreads = np.sort(data.moments.variance)
+        if objective.sizes.max() > MIXED_SIZES * spreads[len(spreads) // 4] ** 0.5 > 0 and (
+            LeastSquares.partition_for(objective) is not None
+        ):
+            return False
         uneven = spreads[-1] > UNEVEN_SPREADS * spreads[len(spreads) // 4]
-        return extent.cells <= MOST_CELLS and (problem.loss == SQUARED or extent.rows <= FEW_ROWS or uneven)
+        return objective.loss.is_quadratic or (2 * rows <= data.columns and (rows <= FEW_ROWS or uneven))
 
-    def __init__(self, problem: Problem, start: State, solver_for: Callable[[Problem, State], Any]) -> None:
-        self.objective, self.state = CentredObjective(problem), start
-        block = problem.blocks.in_memory() or stack(problem.blocks.collect(lambda block: block))
-        rows = np.subtract(block.X, self.objective.centre, order="C")
+    def __init__(self, objective: Objective, start: State, solver_for: Callable[[Objective, State], Optimiser]) -> None:
+        super().__init__(objective, start)
+        data = objective.data
+        block = data.blocks.in_memory() or stack(data.blocks.collect(lambda block: block))
+        # With the largest columns first, each reflection's rounding is in proportion to the columns that are left.
+        self._origin = data.moments.mean * objective.fit_intercept
+        sizes = objective.sizes * objective.free[:-1]
+        self._order = np.argsort(-sizes, kind="stable")
+        rows = block.X.to_array().take(self._order, axis=1).astype(np.float64, order="C", copy=False)
+        rows -= self._origin[self._order]
+        rows[:, np.count_nonzero(sizes) :] = 0
         if block.weights is not None:
             rows[block.weights == 0] = 0
-        size = min(REFLECTOR_BLOCK, len(rows))
-        self._reflectors, self._factors, _ = lapack.dgeqrt(size, rows.T, overwrite_a=True)
-        X = np.tril(self._reflectors[: len(rows)].T)
-        sizes = np.abs(X).max(axis=0)
-        X[:, sizes <= len(rows) * EPSILON * sizes.max()] = 0  # centred or repeated rows leave only rounding here
-        narrow = Block(X, block.y, block.weights, 0, block.threads)
-        parameters = start.memory.get("narrow_parameters")
-        if (
-            parameters is not None
-            and parameters.shape[1] == len(rows) + 1
-            and np.array_equal(start.centre, self.objective.centre)
-        ):
-            inner = replace(
-                start,
-                parameters=parameters,
-                centre=start.memory["narrow_centre"],
-                memory=start.memory["narrow"],
-            )
-        else:
-            wide = start.about(self.objective.centre)
-            weights = lapack.dgemqrt(self._reflectors, self._factors, wide[:, :-1].T, trans="T")[0][: len(rows)]
-            inner = replace(
-                start,
-                parameters=np.column_stack([weights.T, wide[:, -1]]),
-                centre=np.zeros(len(rows)),
-                memory={},
-            )
+        count = len(rows)
+        self._reflectors, self._factors, _ = lapack.dgeqrt(min(REFLECTOR_BLOCK, count), rows.T, overwrite_a=True)
+        X = Dense(np.tril(self._reflectors[:count].T), data.threads)
+        narrow = Dataset(MemorySource(replace(block, X=X, start=0)), data.outputs, data.class_totals, data.soft)
+        errors = (cell_noise(data.extent.example.epsilon) * sizes)[self._order]
+        narrow.noise = np.hypot(errors, np.hypot.accumulate(errors[::-1])[::-1] / count**0.5)[:count]
+        wide = start.about(self._origin)
+        weights = lapack.dgemqrt(self._reflectors, self._factors, wide[:, self._order].T, trans="T")[0][:count]
         self._inner = solver_for(
-            replace(
-                problem,
-                blocks=MemorySource(narrow),
-                columns=len(rows),
-                measure_columns=lambda: Moments.of(narrow),
-            ),
-            inner,
+            Objective(narrow, objective.loss, objective.penalty, objective.fit_intercept).centred(),
+            State(np.ascontiguousarray(np.column_stack([weights.T, wide[:, -1]])), np.zeros(count)),
         )
 
-    @property
-    def verdict(self) -> str | None:
-        return self._inner.verdict
+    def iteration_seconds(self) -> float:
+        return self._inner.iteration_seconds()
 
-    @property
-    def loss(self) -> float:
-        return self._inner.loss
+    def iterate(self) -> tuple[Point, float]:
+        result = self._inner.iterate()
+        self.verdict, self.loss = self._inner.verdict, self._inner.loss
+        return result
 
-    def advance(self, iterations: int, steps: int) -> np.ndarray:
-        records = self._inner.advance(1, 1)
-        burst = min(iterations, steps, BURST) if self._reflectors.shape[1] <= FEW_ROWS else 1
-        while self._inner.verdict is None and records.shape[1] < burst:
-            records = np.hstack([records, self._inner.advance(1, 1)])
-        inner = self._inner.state
-        narrow = inner.uncentred()
+    def parameters(self) -> np.ndarray:
+        narrow = move_origin(self._inner.parameters(), -self._inner.objective.centre)
         weights = np.zeros((len(self._reflectors), len(narrow)), order="F")
         weights[: narrow.shape[1] - 1] = narrow[:, :-1].T
-        weights = lapack.dgemqrt(self._reflectors, self._factors, weights, overwrite_c=True)[0]
-        self.state = replace(
-            inner,
-            parameters=np.column_stack([weights.T, narrow[:, -1]]) * self.objective.free,
-            centre=self.objective.centre,
-            memory={
-                "narrow": inner.memory,
-                "narrow_parameters": inner.parameters,
-                "narrow_centre": inner.centre,
-            },
-        )
-        return records
+        wide = np.empty((len(narrow), len(weights) + 1))
+        wide[:, self._order] = lapack.dgemqrt(self._reflectors, self._factors, weights, overwrite_c=True)[0].T
+        wide[:, -1] = narrow[:, -1]
+        return move_origin(wide * self.objective.free, self.objective.centre - self._origin)

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gdcore.objective import Objective, move_origin
+from gdcore.objective import Objective, Point, move_origin
+from gdcore.solvers.vectors import dot
 
 DEFAULT_TOL = 1e-6
+BURST_SECONDS = 0.03  # of nominal work between two returns to the driver
+
+
+class Precision(NamedTuple):
+    tol: float  # how far J may end above its minimum, relatively
+    polish: bool  # go on from there to working precision
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +29,7 @@ class State:
     iteration: int = 0
     step: int = 0
     seed: int = 0
-    memory: dict[str, Any] = field(default_factory=dict)  # the solver's own arrays and numbers
+    memory: dict[str, Any] = field(default_factory=dict)  # gradient descent's velocity and place in the epoch
     kept: np.ndarray | None = None  # under early stopping: the best parameters so far, uncentred
     kept_iteration: int = 0
 
@@ -54,6 +62,35 @@ class Solver(Protocol):
         """
 
 
-def record(loss: float, rate: float, gradient: np.ndarray) -> np.ndarray:
-    """What `advance` returns for one iteration."""
-    return np.array([[loss], [rate], [np.sqrt(np.vdot(gradient, gradient))]])
+class Optimiser(ABC):
+    """A solver that finds its own steps, one at a time. All that it needs to go on later is the weights."""
+
+    verdict: str | None = None
+    loss = np.inf  # the lowest J that it has seen
+
+    def __init__(self, objective: Objective, start: State) -> None:
+        self.objective, self.state = objective, start
+
+    @abstractmethod
+    def iterate(self) -> tuple[Point, float]:
+        """Step, or give a verdict, or both. Returns the point before the step, and the step's length."""
+
+    @abstractmethod
+    def parameters(self) -> np.ndarray:
+        """The latest, for columns measured from the objective's centre."""
+
+    def iteration_seconds(self) -> float:
+        return 10 * self.objective.data.pass_seconds
+
+    def advance(self, iterations: int, steps: int) -> np.ndarray:
+        state, threads, records, taken = self.state, self.objective.data.threads, [], 0
+        for _ in range(min(iterations, steps, int(BURST_SECONDS / self.iteration_seconds()) + 1)):
+            point, length = self.iterate()
+            records.append((point.loss, length, dot(point.gradient, point.gradient, threads) ** 0.5))
+            taken += length > 0
+            if self.verdict is not None:
+                break
+        self.state = State(
+            self.parameters(), self.objective.centre, state.iteration + len(records), state.step + taken, state.seed
+        )
+        return np.array(records).T

@@ -9,7 +9,6 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from gdcore.readers.prefetch import prefetched
 from gdcore.readers.shuffling import windows
@@ -40,7 +39,7 @@ class StreamSource(Source[Item]):
     def epoch(self, batch_size: int, rng: np.random.Generator | None) -> Epoch:
         blocks: list[Any] = list(self._items())  # views of the cache, which take no memory
         lengths = [len(block) for block in blocks]
-        row_cells = max(sum(block.X.size for block in blocks) // sum(lengths), 1)
+        row_cells = max(sum(block.X.cells for block in blocks) // sum(lengths), 1)
         window_rows = max(WINDOW_CELLS // row_cells // batch_size, 1) * batch_size
 
         def gather(slices: list[tuple[int, int, int]]) -> tuple[Block, np.ndarray]:
@@ -53,13 +52,7 @@ class StreamSource(Source[Item]):
 
 def _spooled(block: Block, spool: Spool) -> Callable[[], Block]:
     """Write out what is not on disk already, and return a function that maps the block back."""
-    arrays = (block.X.data, block.X.indices, block.X.indptr) if block.sparse else (block.X,)
-    matrix = [spool.add(array) for array in arrays]
+    arrays, rebuild = block.X.arrays()
+    matrix, start = [spool.add(array) for array in arrays], block.start
     y, weights = (None if array is None else spool.add(array) for array in (block.y, block.weights))
-    shape, start, threads = block.X.shape, block.start, block.threads
-
-    def view() -> Block:
-        X = matrix[0]() if len(matrix) == 1 else sparse.csr_array(tuple(part() for part in matrix), shape)
-        return Block(X, y() if y else None, weights() if weights else None, start, threads)
-
-    return view
+    return lambda: Block(rebuild(*(part() for part in matrix)), y and y(), weights and weights(), start)

@@ -10,13 +10,14 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
 
-from gdcore._native import SCORES, SQUARED
+from gdcore._native import SCORES
 from gdcore.encoding.columns import Columns
 from gdcore.encoding.faults import PLAIN_REMEDIES
 from gdcore.encoding.frames import Table, as_table, in_precision_of, names_of
 from gdcore.encoding.parts import is_dask, open_parts, threads_for
-from gdcore.linear_map import LinearMap
-from gdcore.sources.block import Block, Extent, Hypothesis
+from gdcore.fitted import LinearMap
+from gdcore.objective import Squared
+from gdcore.sources.block import Block, Extent
 from gdcore.transformers.spectrum import by_covariance, by_svd
 from gdcore.transformers.transformer import Transformer
 
@@ -55,7 +56,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer):
         extent, width = blocks.reduce(Block.extent, Extent.merge), columns.count
         rows, most = extent.rows, min(extent.rows, width)
         self._check_size(rows, width)
-        wide = width > rows and not (extent.sparse and width**2 <= MOST_CELLS)
+        wide = width > rows and not (extent.cells < rows * width and width**2 <= MOST_CELLS)
         if width * (rows if wide else width) > MOST_CELLS:
             raise ValueError(
                 f"X is {rows:,} x {width:,}. PCA's limit on columns x min(rows, columns) is {MOST_CELLS:,}."
@@ -154,8 +155,11 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer):
         return np.sqrt(self.explained_variance_) * (np.arange(self.n_components_) < self._rank)
 
     def _map(self, X: Any, columns: Columns, weights: np.ndarray, intercepts: np.ndarray) -> LinearMap:
-        hypothesis, threads = Hypothesis(SQUARED, len(weights), double=True), threads_for(X, self.n_threads)
-        return LinearMap("PCA", columns, hypothesis, np.column_stack([weights, intercepts]), threads, PLAIN_REMEDIES)
+        parameters, threads = (
+            np.ascontiguousarray(np.column_stack([weights, intercepts])),
+            threads_for(X, self.n_threads),
+        )
+        return LinearMap("PCA", columns, Squared(len(weights)), parameters, True, threads, PLAIN_REMEDIES)
 
     def _project(
         self, X: Any, columns: Columns, weights: np.ndarray, intercepts: np.ndarray, names: tuple[str, ...] = ()

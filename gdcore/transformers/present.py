@@ -13,16 +13,16 @@ import numpy as np
 from gdcore._native import scans
 from gdcore.encoding.columns import Columns
 from gdcore.encoding.faults import PLAIN_REMEDIES, checked_moments
+from gdcore.matrices import Moments
 from gdcore.sources.block import Block
-from gdcore.sources.moments import Moments
 from gdcore.sources.source import Source
 
 
 def present_moments(block: Block) -> Moments:
     """Only a block with NaN or inf pays for a second pass."""
-    if (moments := Moments.of(block)).finite:
+    if (moments := block.moments()).finite:
         return moments
-    kernels, rows = block.native(double=True)
+    kernels, rows = block.X.native(double=True)
     lines = np.empty((5, block.X.shape[1]))
     kernels.present_moments(rows, block.weights, lines)
     return Moments(*lines)
@@ -45,8 +45,8 @@ def refuse_infinities(blocks: Source[Block], columns: Columns) -> None:
     """A ValueError that names the first column with an inf, or with values too large to square, if there is one."""
 
     def filled(block: Block) -> Block:
-        X = block.X.copy()
-        scans.fill_gaps(X.data if block.sparse else X.reshape(-1), 0.0)
-        return replace(block, X=X)
+        (cells, *indices), rebuild = block.X.arrays()
+        scans.fill_gaps((cells := cells.copy()).reshape(-1), 0.0)
+        return replace(block, X=rebuild(cells, *indices))
 
     checked_moments(blocks.map(filled), columns, PLAIN_REMEDIES)

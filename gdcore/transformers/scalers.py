@@ -6,14 +6,16 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils import Tags
 
 from gdcore import _native
 from gdcore.encoding.frames import Table
 from gdcore.encoding.parts import threads_for
+from gdcore.matrices import matrix_of
+from gdcore.matrices.moments import ROUNDING, Moments
 from gdcore.sources.block import Block
-from gdcore.sources.moments import ROUNDING, Moments
 from gdcore.sources.source import MemorySource
 from gdcore.transformers.present import merge_present, present_moments, refuse_infinities
 from gdcore.transformers.spectrum import SINGLE_ROUNDING
@@ -30,7 +32,7 @@ class Measured(NamedTuple):
 
     @classmethod
     def of(cls, block: Block) -> Measured:
-        return cls(present_moments(block), block.extent().weight, block.X.dtype == np.float32)
+        return cls(present_moments(block), block.extent().weight, bool(np.min(block.X.epsilon) > 1e-10))
 
     def merge(self, other: Measured) -> Measured:
         moments = merge_present(self.moments, other.moments)
@@ -77,7 +79,7 @@ class Scaler(OneToOneFeatureMixin, Transformer):
     def _measure(self, X: Any, weights: Any, resumes: bool) -> Self:
         self._check_options()
         blocks, columns = self._blocks(X, weights, self._columns if resumes else None)
-        if (block := blocks.in_memory()) is not None and block.sparse:
+        if sparse.issparse(X):
             self._check_sparse()
         measured = blocks.reduce(Measured.of, Measured.merge)
         if not measured.moments.finite:
@@ -96,17 +98,18 @@ class Scaler(OneToOneFeatureMixin, Transformer):
         terms, bounds = (terms[::-1].copy(), UNBOUNDED) if inverse else (terms, self._bounds())
 
         def rescale(table: Table, start: int) -> Any:
-            block = Block(columns.encode(columns.match(table, owner), start), None, None, start)
-            if block.sparse:
+            cells = columns.encode(columns.match(table, owner), start)
+            kernels = _native.kernels(cells.dtype == np.float64)
+            if sparse.issparse(cells):
                 self._check_sparse()
-                out = block.X.copy()
+                out = cells.copy()
                 _native.scans.multiply_columns(out.data, out.indices, terms[2] / terms[1])
-                finite = _native.kernels(out.dtype == np.float64).all_finite(out.data)
+                finite = kernels.all_finite(out.data)
             else:
-                out = np.empty(block.X.shape, block.X.dtype, "F" if block.X.flags.f_contiguous else "C")
-                finite = _native.kernels(not block.single).rescale(block.X, terms, *bounds, threads, out)
+                out = np.empty(cells.shape, cells.dtype, "F" if cells.flags.f_contiguous else "C")
+                finite = kernels.rescale(cells, terms, *bounds, threads, out)
             if not finite:
-                refuse_infinities(MemorySource(block), columns)
+                refuse_infinities(MemorySource(Block(matrix_of(cells), start=start)), columns)
             return out
 
         return self._for_rows(X, rescale, columns.count)

@@ -13,12 +13,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from gdcore._native import SCORES, SQUARED
 from gdcore.encoding.columns import Columns
 from gdcore.encoding.faults import PLAIN_REMEDIES, checked_moments
-from gdcore.objective import FLOAT32_SIZES
-from gdcore.sources.block import Block, Extent, Hypothesis, stack
-from gdcore.sources.moments import ROUNDING, TINY_DEVIATION, Moments
+from gdcore.matrices import Arithmetic, Dense
+from gdcore.matrices.moments import ROUNDING, TINY_DEVIATION
+from gdcore.objective.objective import FLOAT32_SIZES
+from gdcore.sources.block import Block, Extent, stack
 from gdcore.sources.source import Source
 
 PILOT_ROWS = 1024
@@ -44,16 +44,15 @@ class Scatter(NamedTuple):
     @classmethod
     def of(cls, block: Block, double: bool = False) -> Scatter:
         """Summed about the mean of a few rows from all over the block, which is near enough to lose no digits."""
-        if block.sparse:  # only stored cells can be shifted, and a column with zeros is not far from 0
-            moments, double = Moments.of(block), True
-            shift = moments.mean * ((moments.lowest > 0) | (moments.highest < 0))
-        else:
-            pilot = Moments.of(block.take(slice(None, None, len(block) // PILOT_ROWS + 1)))
-            shift = pilot.mean.astype(block.X.dtype).astype(np.float64)
-            spreads = np.sqrt(pilot.variance[pilot.variance > 0])
-            alike = len(spreads) and FLOAT32_SIZES[0] < spreads.max() < min(FLOAT32_SIZES[1], 100 * spreads.min())
-            double = double or not (block.single and alike) or block.X.size < SMALL_CELLS
-        gram = block.gram(shift, double)
+        X = block.X
+        pilot = X.take(slice(None, None, len(block) // PILOT_ROWS + 1)).moments()
+        if X.shiftable(pilot) is not True:  # only all the rows can tell which columns are stored in each
+            pilot = X.moments()
+        shift = (pilot.mean.astype(np.float32).astype(np.float64) if X.single else pilot.mean) * X.shiftable(pilot)
+        spreads = np.sqrt(pilot.variance[pilot.variance > 0])
+        alike = len(spreads) and FLOAT32_SIZES[0] < spreads.max() < min(FLOAT32_SIZES[1], 100 * spreads.min())
+        double = double or not (X.single and alike) or X.cells < SMALL_CELLS
+        gram = X.gram(None, Arithmetic(double, shift))
         sums = gram[-1, :-1]
         return cls(len(block), shift + sums / len(block), gram[:-1, :-1] - np.outer(sums, sums / len(block)), double)
 
@@ -126,7 +125,7 @@ def by_svd(blocks: Source[Block], columns: Columns, extent: Extent, wanted: int)
     """For rows that are few enough to gather."""
     moments = checked_moments(blocks, columns, PLAIN_REMEDIES)
     scales = Scales(moments.mean, moments.variance, extent)
-    rows = np.asarray(stack(blocks.collect(lambda block: block)).X - moments.mean)
+    rows = np.asarray(stack(blocks.collect(lambda block: block)).X.to_array() - moments.mean)
     rows *= scales.varies / np.sqrt(extent.rows)
     svd = partial(linalg.svd, full_matrices=False, check_finite=False)
     _, deviations, directions = svd(rows)
@@ -140,7 +139,7 @@ def _principal(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _scatter_along(parameters: np.ndarray, block: Block) -> Scatter:
     """Of the rows' scores, which are dense, and so are made a few rows at a time."""
-    hypothesis, step = Hypothesis(SQUARED, len(parameters), double=True), SMALL_CELLS // len(parameters) + 1
+    parameters, step = np.ascontiguousarray(parameters), SMALL_CELLS // len(parameters) + 1
     pieces = (block.take(slice(start, start + step)) for start in range(0, len(block), step))
-    scores = (Block(piece.predict(hypothesis, parameters, SCORES)[0], threads=block.threads) for piece in pieces)
+    scores = (Block(Dense(piece.X.scores(parameters), block.X.threads)) for piece in pieces)
     return reduce(Scatter.merge, map(Scatter.of, scores))

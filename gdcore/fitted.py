@@ -1,0 +1,70 @@
+"""The record of a fitted model, which prediction and saving read; and its weights applied to any table."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gdcore.encoding.columns import Columns
+from gdcore.encoding.faults import checked_moments
+from gdcore.encoding.frames import Table
+from gdcore.matrices import DOUBLE, Arithmetic, matrix_of
+from gdcore.objective import Loss
+from gdcore.reports import Diagnosis
+from gdcore.solvers.history import History
+from gdcore.solvers.solver import State
+from gdcore.sources.block import Block
+from gdcore.sources.source import MemorySource
+
+AS_STORED = Arithmetic()
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A fit makes a new one. Its fields are part of the model file."""
+
+    columns: Columns
+    coef: np.ndarray
+    intercept: Any
+    loss: Loss  # which has the link
+    classes: np.ndarray | None
+    target_names: tuple[str, ...] | None  # of the columns of a frame y
+    precise: bool  # whether float32 rows are predicted in float64
+    l2: float
+    diagnosis: Diagnosis
+    history: History
+    state: State  # what a warm start goes on from
+    weight_seen: float  # of the rows, over all calls of partial_fit
+
+    def parameters(self) -> np.ndarray:
+        """A fresh row of weights and then the intercept, for each output."""
+        parameters = np.empty((self.loss.outputs, self.columns.width + 1))
+        parameters[:, :-1], parameters[:, -1] = self.coef, self.intercept
+        return parameters
+
+
+class LinearMap(NamedTuple):
+    """A snapshot, so that a lazy result does not change when its estimator does."""
+
+    owner: str
+    columns: Columns
+    loss: Loss
+    parameters: np.ndarray
+    precise: bool
+    threads: int
+    remedies: str  # for a missing value
+
+    def apply(self, table: Table, start: int, prediction: int) -> np.ndarray:
+        X = matrix_of(self.columns.encode(self.columns.match(table, self.owner), start), self.threads)
+        block = Block(X, start=start)
+        out, finite = block.passes(self.loss, DOUBLE if self.precise else AS_STORED).predict(
+            self.parameters, prediction
+        )
+        if not finite:
+            checked_moments(MemorySource(block), self.columns, self.remedies)
+            out, finite = block.passes(self.loss, DOUBLE).predict(self.parameters, prediction)
+            if not finite:
+                raise ValueError(f"The scores of {self.owner} overflow on X, or its weights are not finite.")
+        return out

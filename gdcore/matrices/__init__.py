@@ -1,0 +1,29 @@
+"""The ways of storing rows of numbers. Nothing above this package asks which one it has.
+
+matrix                 what every kind can do
+dense, sparse, coded   arrays; CSR; a frame's own columns, with level numbers for its categories
+passes                 a loss over a matrix's rows
+moments                the columns' means, variances and ranges
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gdcore.matrices.coded import Coded
+from gdcore.matrices.dense import Dense
+from gdcore.matrices.matrix import Matrix, Partition
+from gdcore.matrices.moments import Moments
+from gdcore.matrices.passes import DOUBLE, Arithmetic, Passes
+from gdcore.matrices.sparse import Sparse
+
+__all__ = ["DOUBLE", "Arithmetic", "Coded", "Dense", "Matrix", "Moments", "Partition", "Passes", "Sparse", "matrix_of"]
+
+
+def matrix_of(X: Any, threads: int = 1) -> Matrix:
+    """Of a float array, a canonical CSR matrix, or a Coded matrix."""
+    if isinstance(X, Coded):
+        return Coded(X.columns, X.levels, threads)
+    return Dense(X, threads) if isinstance(X, np.ndarray) else Sparse(X, threads)

@@ -1,0 +1,117 @@
+"""A frame's own columns: numbers of any type, beside categories that hold each row's level number.
+
+It stands for the matrix in which each category is one-hot columns, which is never made.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import Any, final
+
+import numpy as np
+
+from gdcore.matrices.matrix import Matrix, Partition
+from gdcore.matrices.moments import Moments
+from gdcore.matrices.passes import Arithmetic
+
+QUICK_CORE = 320  # columns, which are factored in about a millisecond
+FREE_CELLS = 1 << 22  # of the levels' lines in a Gram matrix; beyond this they may not outgrow the rows
+
+
+@final
+class Coded(Matrix):
+    """`columns` are contiguous arrays, and `levels` has a count for each, or 0 if it holds numbers.
+
+    Level numbers are unsigned. One that is past the last level counts as none of them.
+    """
+
+    product_seconds = 1e-10
+
+    def __init__(self, columns: list[np.ndarray], levels: list[int], threads: int = 1) -> None:
+        super().__init__(threads)
+        self.columns, self.levels = columns, levels
+        *self._firsts, width = accumulate((count or 1 for count in levels), initial=0)
+        self.shape, self.cells = (len(columns[0]), width), len(columns[0]) * len(columns)
+        self.groups = tuple(slice(i, i + count) for i, count in zip(self._firsts, levels, strict=True) if count)
+
+    @property
+    def _numeric(self) -> np.ndarray:
+        return np.array([i for i, count in zip(self._firsts, self.levels, strict=True) if not count], np.intp)
+
+    def gram(
+        self,
+        weights: np.ndarray | None,
+        arithmetic: Arithmetic,
+        order: np.ndarray | None = None,
+        partition: Partition | None = None,
+    ) -> np.ndarray:
+        return self._partial_gram(weights, arithmetic, order, partition or Partition(self.shape[1]))
+
+    def _partial_gram(
+        self, weights: np.ndarray | None, arithmetic: Arithmetic, order: np.ndarray | None, partition: Partition
+    ) -> np.ndarray:
+        kernels, rows = self.native(double=True)
+        size, lines = partition.size + 1, partition.lines(self.shape[1])
+        out = np.zeros((size + partition.levels, size))
+        kernels.level_gram(rows, weights, arithmetic.shift, order, self.threads, out, lines)
+        numeric = np.append(lines[self._numeric], size - 1)
+        products, kept = self._gram(len(numeric) - 1, weights, arithmetic, order), numeric >= 0
+        out[numeric[kept]] = out[:size, numeric[kept]].T
+        out[np.ix_(numeric[kept], numeric[kept])] = products[np.ix_(kept, kept)]
+        return out
+
+    def partitions(self, cells: int) -> list[Partition]:
+        """The smaller categories join the columns of numbers in the core: as many as are quick, or all but one."""
+        groups = sorted(self.groups, key=lambda group: group.stop - group.start)
+        sizes = len(self._numeric) + np.cumsum([group.stop - group.start for group in groups])
+        affordable = (sizes <= QUICK_CORE) & (sizes * (self.shape[1] - sizes) <= max(cells, FREE_CELLS))
+        quick = int(np.logical_and.accumulate(affordable).sum())
+        return [self._without(groups[count:]) for count in sorted({quick, max(quick, len(groups) - 1)})]
+
+    def _without(self, groups: list[slice]) -> Partition:
+        if not groups:
+            return Partition(self.shape[1])
+        in_core = np.ones(self.shape[1], bool)
+        for group in groups:
+            in_core[group] = False
+        core = np.flatnonzero(in_core)
+        return Partition(len(core), core, tuple(groups))
+
+    def dense_columns(self) -> np.ndarray:
+        return self._numeric[:QUICK_CORE]
+
+    def shiftable(self, moments: Moments) -> np.ndarray:
+        return np.repeat(np.equal(self.levels, 0), np.maximum(self.levels, 1))
+
+    @property
+    def epsilon(self) -> np.ndarray:
+        spacings = [2.0**-23 if column.dtype == np.float32 else 2.0**-52 for column in self.columns]
+        return np.repeat(spacings, np.maximum(self.levels, 1))
+
+    def cell_seconds(self, outputs: int) -> float:
+        return 3e-10 * outputs
+
+    def take(self, rows: np.ndarray | slice) -> Coded:
+        return Coded([np.ascontiguousarray(column[rows]) for column in self.columns], self.levels, self.threads)
+
+    def stack(self, others: Sequence[Coded]) -> Coded:
+        pieces = zip(*(matrix.columns for matrix in (self, *others)), strict=True)
+        return Coded(list(map(np.concatenate, pieces)), self.levels, self.threads)
+
+    def column(self, index: int) -> np.ndarray:
+        position = int(np.searchsorted(self._firsts, index, side="right")) - 1
+        values = self.columns[position]
+        return (values == index - self._firsts[position] if self.levels[position] else values).astype(np.float64)
+
+    def to_array(self) -> np.ndarray:
+        pairs = zip(self.columns, self.levels, strict=True)
+        pieces = [np.equal.outer(values, np.arange(count)) if count else values[:, None] for values, count in pairs]
+        return np.concatenate(pieces, axis=1, dtype=np.float64)
+
+    def arrays(self) -> tuple[Sequence[np.ndarray], Callable[..., Coded]]:
+        levels, threads = self.levels, self.threads
+        return self.columns, lambda *columns: Coded(list(columns), levels, threads)
+
+    def _view(self, kernels: Any) -> Any:
+        return kernels.CodedRows(self.columns, self.levels)

@@ -1,0 +1,54 @@
+"""A float32 or float64 array, with any strides."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, final
+
+import numpy as np
+
+from gdcore.matrices.matrix import Matrix, Partition
+from gdcore.matrices.passes import Arithmetic
+
+
+@final
+class Dense(Matrix):
+    def __init__(self, array: np.ndarray, threads: int = 1) -> None:
+        super().__init__(threads)
+        self.array, self.shape, self.cells, self.single = array, array.shape, array.size, array.itemsize == 4
+        self.product_seconds = 5e-12 if self.single else 1e-11
+
+    @property
+    def epsilon(self) -> float:
+        return 2.0**-23 if self.single else 2.0**-52
+
+    def cell_seconds(self, outputs: int) -> float:
+        return (1e-10 if self.single else 2e-10) * max(1, outputs / 5)
+
+    def take(self, rows: np.ndarray | slice) -> Dense:
+        return Dense(self.array[rows], self.threads)
+
+    def stack(self, others: Sequence[Dense]) -> Dense:
+        arrays = [matrix.array for matrix in (self, *others)]
+        out = np.empty((sum(map(len, arrays)), self.shape[1]), np.result_type(*{array.dtype for array in arrays}))
+        return Dense(np.concatenate(arrays, out=out), self.threads)
+
+    def column(self, index: int) -> np.ndarray:
+        return self.array[:, index]
+
+    def to_array(self) -> np.ndarray:
+        return self.array
+
+    def arrays(self) -> tuple[Sequence[np.ndarray], Callable[..., Dense]]:
+        return [self.array], partial(Dense, threads=self.threads)
+
+    def _view(self, kernels: Any) -> Any:
+        return kernels.DenseRows(self.array)
+
+    def _partial_gram(
+        self, weights: np.ndarray | None, arithmetic: Arithmetic, order: np.ndarray | None, partition: Partition
+    ) -> np.ndarray:
+        shift = None if arithmetic.shift is None else arithmetic.shift[partition.core]
+        core = Dense(self.array[:, partition.core], self.threads)
+        return core.gram(weights, Arithmetic(arithmetic.double, shift), order)

@@ -1,0 +1,165 @@
+"""What every way of storing a matrix can do."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from gdcore import _native
+from gdcore.matrices.moments import Moments
+from gdcore.matrices.passes import DOUBLE, Arithmetic, Labelling, Passes
+
+
+class Partition(NamedTuple):
+    """Columns as a `core`, whose Gram matrix is formed whole, and one-hot `groups`, whose own are diagonal."""
+
+    size: int  # of the core
+    core: np.ndarray | None = None  # rising; None is every column
+    groups: tuple[slice, ...] = ()
+
+    @property
+    def levels(self) -> int:
+        return sum(group.stop - group.start for group in self.groups)
+
+    @property
+    def places(self) -> np.ndarray | slice:
+        """Of the core and then the intercept, in a row of parameters."""
+        return slice(None) if self.core is None else np.append(self.core, -1)
+
+    def lines(self, columns: int) -> np.ndarray:
+        """Each column's line in the result of `Matrix.gram`, or -1."""
+        lines, line = np.full(columns, -1, np.int32), self.size + 1
+        lines[slice(None) if self.core is None else self.core] = np.arange(self.size)
+        for group in self.groups:
+            lines[group] = np.arange(line, line := line + group.stop - group.start)
+        return lines
+
+
+class Matrix(ABC):
+    shape: tuple[int, int]
+    cells: int  # that are stored
+    single = False  # whether the float32 kernels can take it
+    groups: tuple[slice, ...] = ()  # of columns that are one category's levels
+    product_seconds: float  # the nominal cost of multiplying two of a row's cells, in a Gram matrix
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self._rows: dict[ModuleType, Any] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_rows": {}}
+
+    def native(self, double: bool) -> tuple[Any, Any]:
+        """The kernels to use, and their view of the rows."""
+        kernels = _native.kernels(double or not self.single)
+        if kernels not in self._rows:
+            self._rows[kernels] = self._view(kernels)
+        return kernels, self._rows[kernels]
+
+    def passes(self, loss: Any, arithmetic: Arithmetic, labelling: Labelling, batch_rows: int = 0) -> Passes:
+        return Passes(self, loss, loss.outputs, arithmetic, labelling, batch_rows)
+
+    def scores(self, parameters: np.ndarray, arithmetic: Arithmetic = DOUBLE) -> np.ndarray:
+        """``(X, 1) @ parameters.T``"""
+        return Passes(self, None, len(parameters), arithmetic, Labelling()).predict(parameters)[0]
+
+    def transpose_dot(self, factors: np.ndarray, arithmetic: Arithmetic = DOUBLE) -> np.ndarray:
+        """``factors.T @ (X, 1)``"""
+        out = np.empty((factors.shape[1], self.shape[1] + 1))
+        passes = Passes(self, None, len(out), arithmetic, Labelling(factors))
+        passes.kernels.transpose_dot(passes.native, out)
+        return out
+
+    def squared_lengths(self, factors: np.ndarray, arithmetic: Arithmetic) -> np.ndarray:
+        """``1 + (X - shift) ** 2 @ factors``, to float32's digits."""
+        passes = Passes(self, None, 1, arithmetic, Labelling())
+        return passes.rank(np.zeros((1, len(factors) + 1)), factors, 1.0, 0)[0].astype(np.float64)
+
+    def moments(self, weights: np.ndarray | None = None) -> Moments:
+        kernels, rows = self.native(double=True)
+        lines = np.empty((4, self.shape[1]))
+        return Moments(kernels.moments(rows, weights, self.threads, lines), *lines)
+
+    def gram(
+        self,
+        weights: np.ndarray | None,
+        arithmetic: Arithmetic,
+        order: np.ndarray | None = None,
+        partition: Partition | None = None,
+    ) -> np.ndarray:
+        """The sum of ``weight * a a^T``, where ``a = (x - shift, 1)``, over the rows in `order` or all.
+
+        With a partition, `a` has the core's columns alone, and each level of the groups adds a line below: the sum
+        of ``weight * a`` over its rows.
+        """
+        if partition is not None and partition.core is not None:
+            return self._partial_gram(weights, arithmetic, order, partition)
+        return self._gram(self.shape[1], weights, arithmetic, order)
+
+    def _gram(
+        self,
+        size: int,
+        weights: np.ndarray | None,
+        arithmetic: Arithmetic,
+        order: np.ndarray | None,
+        places: np.ndarray | None = None,
+    ) -> np.ndarray:
+        kernels, rows = self.native(arithmetic.double)
+        out = np.empty((size + 1, size + 1))
+        kernels.gram(rows, weights, arithmetic.shift, order, self.threads, out, places)
+        return out
+
+    def partitions(self, cells: int) -> list[Partition]:
+        """Those worth factoring, for rows like these with so many cells. The last has at most one group."""
+        return [Partition(self.shape[1])]
+
+    def dense_columns(self) -> np.ndarray:
+        """The few columns that most rows have, if the others are far emptier."""
+        return np.empty(0, np.intp)
+
+    def shiftable(self, moments: Moments) -> np.ndarray | bool:
+        """Whether each column is stored in every row, so that a shift can be subtracted from it."""
+        return True
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays()[0])
+
+    @property
+    @abstractmethod
+    def epsilon(self) -> float | np.ndarray:
+        """The relative spacing of the numbers that each column can hold."""
+
+    @abstractmethod
+    def cell_seconds(self, outputs: int) -> float:
+        """The nominal cost of a stored cell in a pass."""
+
+    @abstractmethod
+    def take(self, rows: np.ndarray | slice) -> Self: ...
+
+    @abstractmethod
+    def stack(self, others: Sequence[Self]) -> Self:
+        """These rows and then those, laid out for drawing rows from."""
+
+    @abstractmethod
+    def column(self, index: int) -> np.ndarray:
+        """One column, as floats."""
+
+    @abstractmethod
+    def to_array(self) -> np.ndarray: ...
+
+    @abstractmethod
+    def arrays(self) -> tuple[Sequence[np.ndarray], Callable[..., Self]]:
+        """What holds the cells, and a function that makes the matrix again from copies of that."""
+
+    @abstractmethod
+    def _view(self, kernels: Any) -> Any: ...
+
+    @abstractmethod
+    def _partial_gram(
+        self, weights: np.ndarray | None, arithmetic: Arithmetic, order: np.ndarray | None, partition: Partition
+    ) -> np.ndarray: ...

@@ -1,0 +1,49 @@
+"""Weighted means, variances and ranges of columns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+ROUNDING = 1e-15  # of a column's mean
+TINY_DEVIATION = 1e-150  # whose square is about to underflow
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """A NaN or inf in a column shows in its mean. Rows of weight 0 count for nothing else."""
+
+    weight: float
+    mean: np.ndarray
+    squares: np.ndarray  # the weighted sum of squared deviations from the mean
+    lowest: np.ndarray
+    highest: np.ndarray
+
+    @property
+    def variance(self) -> np.ndarray:
+        return self.squares / self.weight
+
+    @property
+    def varies(self) -> np.ndarray:
+        """Whether each column has more to it than rounding, as 0.1 + 0.2 beside 0.3 does not."""
+        return np.sqrt(self.variance) > np.maximum(ROUNDING * np.abs(self.mean), TINY_DEVIATION)
+
+    @property
+    def finite(self) -> bool:
+        return bool(np.isfinite(self.mean).all() and np.isfinite(self.squares).all())
+
+    @np.errstate(invalid="ignore", over="ignore")  # which `finite` reports
+    def merge(self, other: Moments) -> Moments:
+        if not (self.weight and other.weight):
+            full, empty = (self, other) if self.weight else (other, self)
+            return Moments(full.weight, full.mean + 0 * empty.mean, full.squares, full.lowest, full.highest)
+        weight, distance = self.weight + other.weight, other.mean - self.mean
+        share = other.weight / weight
+        return Moments(
+            weight,
+            self.mean + distance * share,
+            self.squares + other.squares + distance**2 * (self.weight * share),
+            np.minimum(self.lowest, other.lowest),
+            np.maximum(self.highest, other.highest),
+        )

@@ -1,0 +1,76 @@
+"""A loss over the rows of one matrix, as the kernels run it.
+
+Parameters are one float64 array with a row for each output: its weights W, and then its intercept b.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gdcore._native import CLASS_NUMBERS, SCORES
+
+
+@dataclass(frozen=True, eq=False)
+class Arithmetic:
+    """How parameters apply to rows: ``scores = (x - shift - folded) @ W.T + b``.
+
+    The shift is subtracted from each cell as it is loaded. What is folded goes into b, which costs nothing.
+    """
+
+    double: bool = False  # compute on float32 rows in float64
+    shift: np.ndarray | None = None
+    folded: np.ndarray | None = None
+
+
+DOUBLE = Arithmetic(double=True)
+
+
+class Labelling(NamedTuple):
+    """What rows have besides their cells."""
+
+    y: np.ndarray | None = None  # int32 class numbers, or a column of floats for each output
+    weights: np.ndarray | None = None
+    offsets: np.ndarray | None = None  # added to the scores: a line for each output
+
+
+class Passes:
+    """Holds the working memory, so it is for one thread at a time. `loss` has the loss's `kernel`, or is None."""
+
+    def __init__(
+        self, X: Any, loss: Any, outputs: int, arithmetic: Arithmetic, labelling: Labelling, batch_rows: int = 0
+    ) -> None:
+        self.kernels, rows = X.native(arithmetic.double)
+        self._rows, self._loss, self._outputs = X.shape[0], loss, outputs
+        self._dtype = np.float32 if X.single and not arithmetic.double else np.float64
+        self.native = self.kernels.Pass(
+            rows, outputs, X.threads, arithmetic.shift, arithmetic.folded, loss and loss.kernel(self.kernels),
+            *labelling, batch_rows,
+        )  # fmt: skip
+
+    def sums(self, parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        """The weighted sums over rows of the loss and of its gradient."""
+        out = np.empty(parameters.shape)
+        return self.kernels.loss_and_gradient(self.native, parameters, out), out
+
+    def predict(self, parameters: np.ndarray, prediction: int = SCORES) -> tuple[np.ndarray, bool]:
+        """A row of results for each row, and whether all their scores were finite."""
+        width = self._outputs if prediction == SCORES else 1 if prediction == CLASS_NUMBERS else self._loss.mean_count
+        out = np.empty((self._rows, width), self._dtype)
+        return out, self.kernels.hypothesis(self.native, parameters, prediction, out)
+
+    def curvatures(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Weight times the loss's second derivative: its sum for each row, and for each output."""
+        by_row, by_output = np.empty(self._rows), np.empty(self._outputs)
+        self.kernels.curvatures(self.native, parameters, by_row, by_output)
+        return by_row, by_output
+
+    def rank(
+        self, parameters: np.ndarray, factors: np.ndarray, floor: float, start: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """``weight * (curvature + floor) * (1 + factors @ (x - shift) ** 2)``, and that over a hash in (0, 1]."""
+        importance, priority = np.empty((2, self._rows), np.float32)
+        self.kernels.rank_rows(self.native, parameters, factors, floor, start, importance, priority)
+        return importance, priority

@@ -1,0 +1,62 @@
+"""Encoded rows, and what has been measured of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from gdcore.matrices import Dense, Moments
+from gdcore.sources.block import Block, Extent
+from gdcore.sources.source import Source
+
+CALL_SECONDS = 2e-5  # the Python around a kernel
+SMALL_SECONDS = 2e-4  # a pass that costs less is too quick to economise on
+
+
+class Dataset:
+    """Each figure is found when it is first needed."""
+
+    def __init__(
+        self,
+        blocks: Source[Block],
+        outputs: int,
+        class_totals: np.ndarray | None = None,
+        soft: bool = False,
+        explain: Callable[[], object] | None = None,
+    ) -> None:
+        """`soft` targets are rows of probabilities. `explain` raises the error for a cell that is NaN or inf."""
+        self.blocks, self.outputs, self.class_totals, self.soft, self._explain = (
+            blocks,
+            outputs,
+            class_totals,
+            soft,
+            explain,
+        )
+        self.extent = extent = blocks.reduce(Block.extent, Extent.merge)
+        self.columns, self.threads = extent.example.shape[1], extent.example.threads
+        self.noise: np.ndarray | float = 0.0  # the error in each column's cells, if they were computed
+        # A nominal cost. Solvers weigh such costs and never read a clock, so that fits are repeatable.
+        self.pass_seconds = (
+            extent.cells * extent.example.cell_seconds(outputs)
+            + (extent.rows + 5 * self.columns) * outputs * 1e-9
+            + CALL_SECONDS
+        )
+        self.is_small = self.pass_seconds < SMALL_SECONDS
+
+    @cached_property
+    def moments(self) -> Moments:
+        moments = self.blocks.reduce(Block.moments, Moments.merge)
+        if self._explain is not None and not moments.finite:
+            self._explain()
+        return moments
+
+    @cached_property
+    def target_moments(self) -> Moments:
+        return self.blocks.reduce(_target_moments, Moments.merge)
+
+
+def _target_moments(block: Block) -> Moments:
+    assert block.y is not None
+    return Dense(block.y, block.X.threads).moments(block.weights)

@@ -1,0 +1,138 @@
+"""The function that every solver minimises:
+
+    J(W, b) = weighted mean over rows of loss((x - centre) @ W.T + b, y)  +  penalty(W)
+
+Parameters are one float64 array of shape (outputs, columns + 1): a row of W, and then b. W is in the
+user's own units. Centring changes only what b means.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gdcore import _native
+from gdcore.matrices import Arithmetic, Moments
+from gdcore.matrices.moments import TINY_DEVIATION
+from gdcore.objective.dataset import Dataset
+from gdcore.objective.losses import Loss
+from gdcore.objective.penalty import Penalty
+
+SHIFT_RATIO = 2.0  # a mean of this many deviations is worth subtracting from each cell
+FLOAT32_SIZES = (1e-12, 1e12)  # columns whose squares, and sums of them, are safe in float32
+
+
+class Point(NamedTuple):
+    parameters: np.ndarray
+    loss: float
+    gradient: np.ndarray
+
+
+class Objective:
+    """J on the columns as they are given, until it is `centred`."""
+
+    moments: Moments | None = None
+    spread: np.ndarray  # once centred: each column's mean square about the centre
+
+    def __init__(self, data: Dataset, loss: Loss, penalty: Penalty, fit_intercept: bool) -> None:
+        self.data, self.loss, self.penalty, self.fit_intercept = data, loss, penalty, fit_intercept
+        self.blocks = data.blocks
+        self.arithmetic = Arithmetic(double=not data.extent.single)
+        self.centre = np.zeros(data.columns)
+        self.ridge = penalty.ridge(data.columns)
+        self.free = np.ones(data.columns + 1, bool)  # the parameters of a row that may move
+        self.free[-1] = fit_intercept
+
+    def but(self, **changes: Any) -> Objective:
+        other = object.__new__(Objective)
+        vars(other).update(vars(self), **changes)
+        return other
+
+    def centred(self, moments: Moments | None = None, wholly: bool = False) -> Objective:
+        """J with constant columns held still, and with those that lie far from 0 measured from their means.
+
+        The others are too, if `wholly`. That costs digits when an outlier has dragged a mean along.
+        """
+        other = Objective(self.data, self.loss, self.penalty, self.fit_intercept)
+        other.moments = moments = self.data.moments if moments is None else moments
+        extent, mean, variance, shift, folded = self.data.extent, moments.mean, moments.variance, None, None
+        if self.fit_intercept:
+            far = (mean * mean > SHIFT_RATIO**2 * variance) & extent.example.shiftable(moments)
+            if far.any():
+                other.centre = shift = np.where(far, mean.astype(np.float32) if extent.single else mean, other.centre)
+            if wholly:
+                other.centre, folded = mean, mean - other.centre
+        other.spread = variance + (mean - other.centre) ** 2
+        other.free[:-1] = moments.varies if self.fit_intercept else other.spread > TINY_DEVIATION**2
+        double = not extent.single
+        if not double:
+            sizes = np.append(np.sqrt(other.spread[other.free[:-1]]), self.loss.score_unit(self.data) or 1)
+            double = not FLOAT32_SIZES[0] <= sizes.min() <= sizes.max() <= FLOAT32_SIZES[1]
+        other.arithmetic = Arithmetic(double, shift, folded)
+        return other
+
+    def use_double(self) -> None:
+        if not self.arithmetic.double:
+            self.arithmetic = Arithmetic(True, self.arithmetic.shift, self.arithmetic.folded)
+
+    def evaluate(self, parameters: np.ndarray) -> Point:
+        loss, gradient = self.sums(parameters)
+        penalty = _native.f64.add_ridge(parameters, self.ridge, self._shares, self.data.threads, gradient)
+        return Point(parameters, loss / self.data.extent.weight + penalty, gradient)
+
+    def sums(self, parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        """One pass: the weighted sums over rows of the loss and of its gradient."""
+        loss, arithmetic = self.loss, self.arithmetic
+        return self.blocks.reduce(
+            lambda block: block.passes(loss, arithmetic).sums(parameters), lambda a, b: (a[0] + b[0], a[1] + b[1])
+        )
+
+    def allowance(self, loss: float, tol: float) -> float:
+        """How far above its minimum J may be. An exact fit is done when only rounding is left of J."""
+        return tol * loss + self.loss.rounding(self.data, self.arithmetic.double)
+
+    def is_separated_at(self, loss: float) -> bool:
+        return not self.penalty and self.loss.separates(self.data, loss)
+
+    @cached_property
+    def null_model(self) -> tuple[np.ndarray, float]:
+        """The best parameters that ignore X, and their loss."""
+        parameters = np.zeros((self.loss.outputs, self.data.columns + 1))
+        if not self.fit_intercept:
+            return parameters, self.loss.at_zero(self.data)
+        parameters[:, -1], loss = self.loss.best_constant(self.data)
+        return parameters, loss
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """Each column's root mean square, or 0 if they have not been measured."""
+        if self.moments is None:
+            return np.zeros(self.data.columns)
+        return np.hypot(self.moments.mean, np.sqrt(self.moments.variance))
+
+    @cached_property
+    def reach(self) -> np.ndarray:
+        """How far each column goes from the centre."""
+        assert self.moments is not None
+        return np.maximum(self.moments.highest - self.centre, self.centre - self.moments.lowest)
+
+    @cached_property
+    def redundant_groups(self) -> list[slice]:
+        """One-hot groups that add up to the intercept's column, with no penalty to settle which of them moves."""
+        assert self.moments is not None
+        groups, shares = self.data.extent.example.groups if self.fit_intercept else (), self.moments.mean
+        return [g for g in groups if not self.ridge[g].any() and self.free[g].any() and shares[g].sum() > 1 - 1e-12]
+
+    @cached_property
+    def _shares(self) -> np.ndarray:
+        return self.free / self.data.extent.weight
+
+
+def move_origin(parameters: np.ndarray, distance: np.ndarray) -> np.ndarray:
+    """The same scores, for columns measured from `distance` further on."""
+    moved = parameters.copy()
+    if distance.any():
+        moved[:, -1] += np.einsum("ij,j", parameters[:, :-1], distance)
+    return moved

@@ -1,0 +1,112 @@
+"""The Hessian's diagonal, with a whole block for any dense columns that nearly depend on one another.
+
+Columns are measured from their means where the curvature is, which parts them from the intercept. The plain means
+will not do: outliers that the model already fits have no curvature, but drag those along. All outputs share these
+figures, each in proportion to its own curvature.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from gdcore import _native
+from gdcore.matrices import Arithmetic, Moments, Partition
+from gdcore.objective import Loss, Objective
+from gdcore.solvers.curvature.factors import NO_CURVATURE, Cholesky
+from gdcore.sources.block import Block
+
+PILOT_ROWS = 1000
+ENTANGLED = 100.0  # a variance inflation factor. A block for milder ones slows the descent on text
+EVEN_SPREADS = 1e8  # variances within this factor can take one step size, and still converge
+
+
+def entangled_columns(objective: Objective) -> np.ndarray:
+    """Of the few dense columns of a matrix whose others are emptier, those that the rest all but explain."""
+    arithmetic = Arithmetic(True, objective.arithmetic.shift)
+
+    def measure(block: Block) -> tuple[np.ndarray, np.ndarray | None]:
+        if len(dense := block.X.dense_columns()) < 2:
+            return dense[:0], None
+        order = np.arange(0, len(block), len(block) // PILOT_ROWS + 1)
+        return dense, block.X.gram(block.weights, arithmetic, order, Partition(len(dense), dense))
+
+    dense, gram = objective.blocks.reduce(measure, lambda first, _: first)
+    if gram is None:
+        return dense
+    scale = 1 / np.sqrt(np.maximum(gram.diagonal(), NO_CURVATURE))
+    inflation = np.linalg.inv(gram * scale * scale[:, None] + 1e-10 * np.eye(len(gram))).diagonal()
+    return dense[inflation[:-1] > ENTANGLED]
+
+
+class Diagonal:
+    weakest = 1.0
+
+    def __init__(self, objective: Objective, parameters: np.ndarray, core: np.ndarray) -> None:
+        data, loss = objective.data, objective.loss
+        self._objective, self._core = objective, core
+        least_norm = loss.is_quadratic and not objective.penalty and data.columns >= data.extent.rows
+        if least_norm:  # one step size for all keeps the weights in the span of the rows
+            spreads = objective.spread[objective.free[:-1]]
+            least_norm = len(spreads) > 0 and spreads.max() < EVEN_SPREADS * np.median(spreads)
+        if least_norm:
+            self._core = self._core[:0]
+        uniform = loss.is_quadratic or not parameters[:, :-1].any()  # every row has the same curvature
+        measure = partial(_measure, loss, objective.arithmetic, parameters, self._core, uniform)
+        totals, moments, gram = objective.blocks.reduce(measure, _merge)
+        moments = data.moments if uniform or not moments.weight else moments
+        self._curvatures = np.maximum(totals / data.extent.weight, 1e-100)
+        mean = moments.mean - objective.centre
+        origin = mean * objective.fit_intercept
+        spread = moments.variance + (mean - origin) ** 2 + 1e-100 * objective.spread
+        if least_norm:
+            spread[:] = spread.mean()
+        spread[~objective.free[:-1]] = spread[self._core] = np.inf
+        self._lines = np.array([origin, spread, objective.ridge[:-1] + NO_CURVATURE])
+        self._factors: list[Cholesky] = []
+        if len(self._core):
+            self._factor_core(gram / (gram[-1, -1] or 1), origin[self._core])
+
+    def _factor_core(self, gram: np.ndarray, origin: np.ndarray) -> None:
+        objective, core = self._objective, self._core
+        for curvature in self._curvatures[: None if objective.loss.is_coupled else 1]:
+            matrix = curvature * (gram[:-1, :-1] - np.outer(origin, origin)) + np.diag(objective.ridge[core])
+            sizes = curvature * gram.diagonal()[:-1] + objective.ridge[core]
+            self._factors.append(Cholesky(matrix, sizes, ~objective.free[core]))
+
+    def solve(self, gradient: np.ndarray) -> np.ndarray:
+        objective, core, step = self._objective, self._core, np.empty_like(gradient)
+        coupled, slopes = objective.loss.is_coupled, gradient[:, -1]
+        _native.f64.jacobi(gradient, self._curvatures, self._lines, coupled, objective.data.threads, step)
+        step[:, -1] += slopes / self._curvatures
+        if len(core):
+            origin = self._lines[0, core]
+            lines = np.split(gradient[:, core] - np.outer(slopes, origin), len(self._factors))
+            dense = np.vstack([factor.solve(part) for factor, part in zip(self._factors, lines, strict=True)])
+            step[:, core] = dense = dense - coupled * dense.mean(axis=0)
+            step[:, -1] -= dense @ origin
+        step[:, -1] -= coupled * step[:, -1].mean()
+        return step
+
+
+Measures = tuple[np.ndarray, Moments, np.ndarray]
+
+
+def _measure(
+    loss: Loss, arithmetic: Arithmetic, parameters: np.ndarray, core: np.ndarray, uniform: bool, block: Block
+) -> Measures:
+    """Each output's curvature; and, weighted by the rows', the columns' moments and the core's Gram matrix."""
+    if uniform:  # so any one row will tell, and the moments are known
+        first = block.take(slice(1)).weighted(np.array([block.extent().weight]))
+        weights, totals = block.weights, first.passes(loss, arithmetic).curvatures(parameters)[1]
+        moments = Moments(0.0, *np.zeros((4, 0)))
+    else:
+        weights, totals = block.passes(loss, arithmetic).curvatures(parameters)
+        moments = block.X.moments(weights)
+    gram = block.X.gram(weights, arithmetic, None, Partition(len(core), core)) if len(core) else np.zeros(0)
+    return totals, moments, gram
+
+
+def _merge(a: Measures, b: Measures) -> Measures:
+    return a[0] + b[0], a[1].merge(b[1]), a[2] + b[2]

@@ -1,0 +1,30 @@
+"""The default solver for an objective."""
+
+from __future__ import annotations
+
+from gdcore.objective import Objective
+from gdcore.solvers.lbfgs.quasi_newton import QuasiNewton
+from gdcore.solvers.least_squares.refinement import LeastSquares
+from gdcore.solvers.row_space import RowSpace
+from gdcore.solvers.solver import DEFAULT_TOL, Optimiser, Precision, State
+
+POLISHED_CELLS = 1 << 20  # up to here, users compare digits with other programs
+POLISHED_PRODUCTS = 1 << 26  # of cells and outputs: with more, those digits would take seconds
+
+
+def default_solver(objective: Objective, start: State, tol: float | str | None) -> Optimiser:
+    """`tol` is a number, "auto", or None to go on for as long as J falls."""
+    data = objective.data
+    cells = data.extent.rows * (data.columns - sum(g.stop - g.start - 1 for g in data.extent.example.groups))
+    small = cells <= POLISHED_CELLS and cells * data.outputs <= POLISHED_PRODUCTS
+    precision = Precision(tol if isinstance(tol, float) else DEFAULT_TOL, tol is None or (tol == "auto" and small))
+    objective = objective.centred()
+    if RowSpace.suits(objective):
+        return RowSpace(objective, start, lambda narrow, state: _for_tall(narrow, state, precision))
+    return _for_tall(objective, start, precision)
+
+
+def _for_tall(objective: Objective, start: State, precision: Precision) -> Optimiser:
+    if (partition := LeastSquares.partition_for(objective)) is not None:
+        return LeastSquares(objective, partition, start, precision)
+    return QuasiNewton(objective, start, precision)

@@ -1,0 +1,114 @@
+"""Proven bounds on how far J is above its minimum.
+
+A small predicted decrease proves nothing: one outlier's curvature can hide the rest of the way down. So this
+uses duality. Take any step s, and let q be the derivative of each sampled row's loss, linearised along -s. If
+every q is still inside the dual's domain (for a classifier: if it still comes from probabilities), then
+
+    J - min J  <=  s^T H s  +  |r|^2 / (2 l2)
+
+where H is the Hessian of just those rows, not reweighted, and r = g - H s has no part in what has no penalty.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator, cg
+
+from gdcore._native import MEANS
+from gdcore.objective import Objective, Point
+from gdcore.solvers.curvature.hessians import Form, Hessian
+from gdcore.solvers.curvature.sample import Sample
+
+TRIES = 3
+MOST_SHRINKAGE = 0.5  # of the way to the domain's edge; short of 1, so that the bound also proves that a minimum exists
+UNRESOLVED = 1e-13  # a standardised gradient that the factor's ridge hides is more than rounding from here
+
+
+class Bound(NamedTuple):
+    gap: float = np.inf
+    is_flat: bool = False  # some direction that had curvature at the start has none left
+
+
+def hessian_bound(sample: Sample, form: Form, point: Point, hessian: Hessian | None) -> Bound:
+    """With s = H^-1 g, which leaves no r. Rows whose q leaves the domain are left out, and H is built again.
+
+    `hessian` is the true one at `point`, if that is at hand.
+    """
+    objective = sample.objective
+    kept: np.ndarray | bool = True
+    for attempt in range(TRIES):
+        if attempt or hessian is None:
+            hessian = Hessian(sample, form, point.parameters, objective.ridge, kept)
+        for factor in hessian.factors:
+            factor.unresolved = 0.0
+        step = hessian.solve(point.gradient)
+        if _has_lost_curvature(sample, form, hessian):
+            return Bound(is_flat=True)
+        if max(factor.unresolved for factor in hessian.factors) > UNRESOLVED * objective.null_model[1] ** 0.5:
+            break
+        bound = Bound(float(np.vdot(point.gradient, step)))
+        if objective.loss.is_quadratic or 2 * _largest_change(objective, step) <= MOST_SHRINKAGE:
+            return bound
+        if not len(broken := _broken_rows(sample, point, step, kept)):
+            return bound
+        kept = np.ones(len(sample.block), bool) & kept
+        kept[broken] = False
+    return Bound()
+
+
+def _largest_change(objective: Objective, step: np.ndarray) -> float:
+    """That a step can make to any score."""
+    sizes = np.abs(step)
+    return float((sizes[:, :-1] @ objective.reach + sizes[:, -1]).max())
+
+
+def _broken_rows(sample: Sample, point: Point, step: np.ndarray, kept: np.ndarray | bool) -> np.ndarray:
+    """Those whose q leaves the domain. Only a row whose scores change much can."""
+    changes, loss = sample.scores(step), sample.objective.loss
+    moved = ((changes > MOST_SHRINKAGE / 2) | (changes < -MOST_SHRINKAGE / 2)).any(axis=1) & kept
+    rows = np.flatnonzero(moved if sample.block.weights is None else moved & (sample.block.weights > 0))
+    means = sample.block.take(rows).passes(loss, sample.exact).predict(point.parameters, MEANS)[0]
+    return rows[loss.dual_shrinkage(means, changes[rows]) > MOST_SHRINKAGE]
+
+
+def _has_lost_curvature(sample: Sample, form: Form, hessian: Hessian) -> bool:
+    objective = sample.objective
+    if objective.penalty or objective.loss.is_quadratic or not hessian.deficiency:
+        return False
+    return hessian.deficiency > Hessian(sample, form, objective.null_model[0], objective.ridge, True).deficiency
+
+
+def penalty_estimate(objective: Objective, gradient: np.ndarray) -> float:
+    """What `penalty_bound` comes to if the intercepts need no step."""
+    squares, moving = np.einsum("ij,ij->j", gradient, gradient)[:-1], objective.free[:-1]
+    ridge = objective.ridge[:-1][moving]
+    return float(squares[moving] @ (0.5 / ridge)) if ridge.all() else np.inf
+
+
+def penalty_bound(sample: Sample, point: Point) -> float:
+    """With a step in the intercepts alone, which needs no large matrix, but needs a penalty on every weight."""
+    objective, slopes = sample.objective, point.gradient[:, -1]
+    if not slopes.any():
+        return penalty_estimate(objective, point.gradient)
+    curvatures = sample.curvatures(point.parameters)
+    if not (diagonal := curvatures.sum(axis=1)).all():
+        return np.inf
+    step = slopes / diagonal
+    if not objective.loss.is_coupled:  # the move in each row's weighted q
+        moves = np.multiply(curvatures.T, step, out=curvatures.T if len(step) == 1 else None)
+    else:
+        means = sample.means(point.parameters)
+        masses = sample.weights[:, None] * means
+        totals, shape = masses.sum(axis=0), (len(slopes),) * 2
+        hessian = LinearOperator(shape, lambda v: totals * v - (means @ v) @ masses, dtype=float)
+        jacobi = LinearOperator(shape, lambda v: v / diagonal, dtype=float)
+        step, unfinished = cg(hessian, slopes - slopes.mean(), rtol=1e-8, M=jacobi)
+        if unfinished:
+            return np.inf
+        moves = masses * (step - (means @ step)[:, None])
+    if not objective.loss.is_quadratic and 2 * np.abs(step).max() > MOST_SHRINKAGE:
+        return np.inf
+    rest = point.gradient - sample.block.X.transpose_dot(moves, sample.exact)
+    return float(step @ slopes) + penalty_estimate(objective, rest)

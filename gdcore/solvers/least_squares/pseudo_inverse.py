@@ -1,0 +1,172 @@
+"""The pseudo-inverse of the least-squares Hessian, to the accuracy of a QR factorisation.
+
+A Gram matrix squares the condition number, so it cannot tell a weak direction (high powers in a polynomial) from
+one that is truly null (a repeated column). So only the strong directions are factored from it. The rest are
+measured on the rows themselves, and judged against the rounding in the cells:
+
+    v is null  if  |X v| <= |v * noise|
+
+That is, if moving each column by its own `noise` could make X v exactly 0. The test does not depend on the
+columns' scales, and the computed X v errs by only a few times ``eps * |v * size|``, far under that bound.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from functools import partial, reduce
+
+import numpy as np
+from scipy import linalg
+from scipy.linalg import lapack
+
+from gdcore.matrices import DOUBLE, Arithmetic, Dense, Partition
+from gdcore.objective import EPSILON, Objective
+from gdcore.solvers.curvature.factors import Schur
+from gdcore.sources.block import Block
+
+WEAK = 1e-8  # a squared pivot, on a unit diagonal, that has lost half its digits
+SINGLE_WEAK = 1e-4  # the same for sums in float32
+ARITHMETIC_NOISE = 64 * EPSILON  # of a column's size: the least that its part in a score can be known to
+NEGLIGIBLE = 1e-9  # a standardised weight in a null direction, beside one of 1
+SLICE_CELLS = 1 << 17
+
+Measure = Callable[[Block, np.ndarray, Arithmetic], np.ndarray]
+
+
+class PivotedCholesky:
+    """Factors the strongest columns first, for as long as the pivots are strong. Others are solved for as 0."""
+
+    def __init__(self, scale: np.ndarray, weak: float, matrix: np.ndarray, *_: object) -> None:
+        matrix *= scale
+        matrix *= scale[:, None]
+        factor, order, rank = lapack.dpstrf(matrix.T, weak, 1, 1)[:3]
+        order, self._scale = order - 1, scale
+        rank *= bool(factor[0, 0] ** 2 > weak)  # the first pivot is taken whatever its size
+        self._strong, self._triangle = order[:rank], np.asfortranarray(factor[:rank, :rank])
+        self.weakest = float(factor[rank - 1, rank - 1]) ** 2 if rank else 1.0
+        is_weak = scale[order[rank:]] > 0
+        self._weak, self._rest = order[rank:][is_weak], factor[rank:, :rank][is_weak]
+
+    def solve(self, lines: np.ndarray) -> np.ndarray:
+        solution, strong = np.zeros(lines.shape), self._strong
+        if len(strong):
+            solution[:, strong] = lapack.dpotrs(self._triangle, (lines * self._scale)[:, strong].T, 1)[0].T
+        return solution * self._scale
+
+    def weak_directions(self) -> np.ndarray:
+        """Each weak column, less its best fit by the strong ones."""
+        directions = np.zeros((len(self._weak), len(self._scale)))
+        if len(self._weak):
+            directions[np.arange(len(self._weak)), self._weak] = 1
+            directions[:, self._strong] = -linalg.solve_triangular(self._triangle, self._rest.T, "T", lower=True).T
+        return directions * self._scale
+
+
+class PseudoInverse:
+    """Of ``X^T X / n + ridge``. If float32 cannot resolve that, the objective goes over to float64."""
+
+    def __init__(self, objective: Objective, partition: Partition, noise: np.ndarray) -> None:
+        """`noise` has a figure for each column, and none need be under what arithmetic adds."""
+        self._objective, self._ridge = objective, objective.ridge / objective.loss.curvature_bound
+        self._squares, self._noise = np.ones((2, len(self._ridge)))
+        self._squares[:-1] = objective.spread
+        self._floor = ARITHMETIC_NOISE * np.sqrt(self._squares)
+        self._floor[:-1] += objective.data.noise
+        self._noise[:-1], self._noise[-1] = noise, 0
+        self._noise += self._floor
+        # Weak directions and dropped ones, each of unit curvature; and null ones, orthonormal in their weights.
+        self._weak = self._dropped = self._null = np.zeros((0, len(self._ridge)))
+        directions = self._factor(partition)
+        if len(directions) and not objective.arithmetic.double:
+            objective.use_double()
+            directions = self._factor(partition)
+        self.weakest = 0.0 if len(directions) else self._strong.factors[0].weakest
+        if len(directions):
+            self._sort(directions)
+
+    def solve(self, gradient: np.ndarray) -> np.ndarray:
+        """The step whose weights have the least norm, for a row of parameters an output."""
+        step = self._solve(gradient)
+        if len(self._null):
+            step -= step[:, :-1] @ self._null[:, :-1].T @ self._null
+        return step / self._objective.loss.curvature_bound
+
+    def forgone(self, gradient: np.ndarray) -> tuple[float, int]:
+        """The fall in J that the dropped directions would bring, and how many of them could be measured."""
+        slopes = gradient @ self._dropped.T
+        return float(np.vdot(slopes, slopes)) / (2 * self._objective.loss.curvature_bound), len(self._dropped)
+
+    def _solve(self, lines: np.ndarray) -> np.ndarray:
+        solution = self._strong.solve(lines)
+        return solution + lines @ self._weak.T @ self._weak if len(self._weak) else solution
+
+    def _factor(self, partition: Partition) -> np.ndarray:
+        """Factor the strong directions, and return the others. A column that is mostly noise is never strong."""
+        objective, arithmetic = self._objective, self._objective.arithmetic
+        weak = WEAK if arithmetic.double else SINGLE_WEAK
+        gram = objective.blocks.reduce(lambda b: b.X.gram(b.weights, arithmetic, None, partition), operator.add)
+        gram /= objective.data.extent.weight
+        self._scale = objective.free / np.sqrt(self._squares + self._ridge + self._noise**2 / weak + 1e-300)
+        factor = partial(PivotedCholesky, self._scale[partition.places], weak)
+        self._strong = strong = Schur(gram, partition, self._ridge, ~objective.free, factor)
+        core = strong.factors[0].weak_directions()
+        directions = np.zeros((len(core), len(self._ridge)))
+        directions[:, strong.places] = core
+        for columns, roots, cross in strong.groups:
+            directions[:, columns] = -(core @ cross.T) * roots
+        return directions
+
+    def _sort(self, directions: np.ndarray) -> None:
+        """Find the real ones among `directions`, strongest first, since each round resolves only eight digits."""
+        while len(directions):
+            # Rounding in the factor leaks a little of the stronger directions into these. The rows show how much.
+            directions = directions - self._solve(self._measure(directions, _hessian_times) + self._ridge * directions)
+            triangle = linalg.qr((directions * self._noise).T, mode="r", check_finite=False)[0][: len(directions)]
+            basis = linalg.solve_triangular(triangle, directions, "T")  # in which the noise is the identity
+            curvatures, rotation = linalg.eigh(self._measure(basis, _gram_of_scores) + self._ridge * basis @ basis.T)
+            basis, is_real = rotation.T @ basis, curvatures > max(1, WEAK * curvatures[-1])
+            if not is_real.any():
+                measurable = curvatures > np.square(basis * self._floor).sum(axis=1)
+                self._dropped = basis[measurable] / np.sqrt(curvatures[measurable, None])
+                self._null = self._orthonormal(directions)
+                return
+            self._weak = np.vstack([self._weak, basis[is_real] / np.sqrt(curvatures[is_real, None])])
+            directions = self._echelon(basis[~is_real])
+
+    def _echelon(self, directions: np.ndarray) -> np.ndarray:
+        """The same span, with a column in each direction that no other has. Unrelated ones then stay apart."""
+        if not len(directions):
+            return directions
+        standardised = np.divide(directions, self._scale, out=np.zeros_like(directions), where=self._scale > 0)
+        triangle, order = linalg.qr(standardised, mode="r", pivoting=True, check_finite=False)
+        standardised[:, order] = linalg.solve_triangular(triangle[:, : len(directions)], triangle)
+        return standardised * self._scale
+
+    def _orthonormal(self, directions: np.ndarray) -> np.ndarray:
+        """Rounding, in a small column that takes no part, would loom large in that column's own units."""
+        null = np.where(np.abs(directions) < NEGLIGIBLE * self._scale, 0, directions)
+        for _ in range(2):  # the second round mends the first one's rounding
+            triangle, order = linalg.qr(null[:, :-1].T, mode="r", pivoting=True, check_finite=False)
+            null = linalg.solve_triangular(triangle[: len(null)], null[order], "T")
+        return null
+
+    def _measure(self, directions: np.ndarray, function: Measure) -> np.ndarray:
+        objective = self._objective
+        measure = partial(_in_slices, function, np.ascontiguousarray(directions), objective.arithmetic)
+        return objective.blocks.reduce(measure, operator.add) / objective.data.extent.weight
+
+
+def _in_slices(function: Measure, directions: np.ndarray, arithmetic: Arithmetic, block: Block) -> np.ndarray:
+    """The sum of ``function(rows, their scores)``. Scores are dense, and so are made a few rows at a time."""
+    step = max(SLICE_CELLS // len(directions), block.X.shape[1] // 4) + 1
+    pieces = (block.take(slice(start, start + step)) for start in range(0, len(block), step))
+    return reduce(operator.add, (function(rows, rows.X.scores(directions, arithmetic), arithmetic) for rows in pieces))
+
+
+def _hessian_times(rows: Block, scores: np.ndarray, arithmetic: Arithmetic) -> np.ndarray:
+    return rows.X.transpose_dot(scores if rows.weights is None else scores * rows.weights[:, None], arithmetic)
+
+
+def _gram_of_scores(rows: Block, scores: np.ndarray, arithmetic: Arithmetic) -> np.ndarray:
+    return Dense(scores, rows.X.threads).gram(rows.weights, DOUBLE)[:-1, :-1]

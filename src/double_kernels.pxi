@@ -1,0 +1,7 @@
+# The kernels that compute in float64 whatever the rows are, and so are left out of the float32 builds.
+
+include "matrices/moments.pxi"
+include "matrices/present_moments.pxi"
+include "matrices/level_gram.pxi"
+include "updates/vectors.pxi"
+include "updates/jacobi.pxi"

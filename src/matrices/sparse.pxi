@@ -1,0 +1,238 @@
+# Tiles of CSR rows, and their products, in float64. With several outputs, the weights and the gradient
+# hold the outputs of a column side by side, so that a stored value costs one fma for a vector of them.
+#
+# A shift is subtracted from stored values only, so it must be 0 for a column that has implicit zeros.
+
+cdef enum:
+    SPARSE_AHEAD = 512  # stored values; prefetching past the end of an array is harmless
+    SPARSE_TILE_ROWS = 64
+    OUTPUT_VECTORS = 6  # that one sweep over a row keeps in registers
+    LINES_AHEAD = 6  # stored values, whose weights are fetched
+
+cdef struct SparseTile:
+    Py_ssize_t* starts
+    int32_t* columns
+    real* values
+
+
+cdef struct SparseRoom:  # offsets into a thread's scratch memory
+    Py_ssize_t starts, columns, values
+
+
+@cython.final
+cdef class SparseRows(Rows):
+    cdef readonly bint canonical  # no row repeats a column or has its columns out of order
+
+    def __cinit__(self, X):
+        cdef Storage* storage = &self.storage
+        cdef Py_ssize_t row
+        if sizeof(real) < sizeof(double):
+            raise TypeError("Sparse rows need the float64 kernels.")
+        if X.indices.itemsize != X.indptr.itemsize or not X.data.flags.c_contiguous:
+            raise ValueError("The sparse matrix needs contiguous data, and indices and indptr of one type.")
+        self.views = (
+            view_strided(X.data[:, None], &storage.cells),
+            view_indices(X.indices, &storage.indices),
+            view_indices(X.indptr, &storage.starts),
+        )
+        storage.kind, storage.long_indices = SPARSE, X.indices.itemsize == sizeof(int64_t)
+        storage.stored = min(storage.cells.rows, len(X.indices))
+        storage.cells.rows, storage.cells.columns = X.shape
+        storage.width = storage.slots = storage.cells.columns
+        check_length("The sparse matrix's indptr", len(X.indptr), storage.cells.rows + 1)
+        if storage.width >= 2**31:
+            raise ValueError(f"X has {storage.width:,} columns; the limit is 2**31 - 1.")
+        with nogil:
+            row = first_malformed_row(storage, &self.canonical)
+        if row >= 0:
+            raise ValueError(f"The sparse matrix is malformed: row {row} has an index that is out of range.")
+
+
+cdef object view_indices(array, const void** out):
+    cdef const int32_t[::1] short
+    cdef const int64_t[::1] long_
+    out[0] = NULL
+    if array.itemsize == sizeof(int64_t):
+        long_ = array
+        if long_.shape[0]:
+            out[0] = &long_[0]
+        return long_
+    short = array
+    if short.shape[0]:
+        out[0] = &short[0]
+    return short
+
+
+cdef Py_ssize_t first_malformed_row(Storage* storage, bint* canonical) noexcept nogil:
+    """The first row with an index out of range, or -1. Measures the matrix on the way."""
+    cdef Py_ssize_t row, i, start, stop = 0, column, previous
+    cdef bint is_long = storage.long_indices, increasing = True
+    for row in range(storage.cells.rows):
+        start, stop = index_at(storage.starts, row, is_long), index_at(storage.starts, row + 1, is_long)
+        if not 0 <= start <= stop <= storage.stored:
+            return row
+        storage.longest_row = max(storage.longest_row, stop - start)
+        previous = -1
+        for i in range(start, stop):
+            column = index_at(storage.indices, i, is_long)
+            if <size_t>column >= <size_t>storage.cells.columns:
+                return row
+            increasing &= column > previous
+            previous = column
+    storage.stored, canonical[0] = stop, increasing
+    return -1
+
+
+cdef inline double stored_per_row(const Storage* storage) noexcept nogil:
+    return 1.0 + storage.stored / <double>max(storage.cells.rows, 1)
+
+
+cdef SparseRoom reserve_sparse(Py_ssize_t* used, const Storage* storage, Py_ssize_t tile_rows) noexcept nogil:
+    cdef Py_ssize_t cells = tile_rows * storage.longest_row
+    return SparseRoom(
+        reserve(used, (tile_rows + 1) * sizeof(Py_ssize_t)),
+        reserve(used, cells * sizeof(int32_t)),
+        reserve(used, cells * sizeof(real)),
+    )
+
+
+cdef SparseTile load_sparse_tile(
+    const Selection* rows, Py_ssize_t start, Py_ssize_t count, bint squared, const SparseRoom* room, char* scratch
+) noexcept nogil:
+    cdef const Storage* storage = rows.storage
+    cdef SparseTile tile = SparseTile(
+        <Py_ssize_t*>(scratch + room.starts), <int32_t*>(scratch + room.columns), <real*>(scratch + room.values)
+    )
+    cdef bint is_long = storage.long_indices, is_double = storage.cells.is_double
+    cdef Py_ssize_t r, i, row, first, length, size = item_size(&storage.cells), filled = 0
+    if rows.order == NULL and is_double and not (is_long or squared or rows.shifted):
+        for r in range(count + 1):
+            tile.starts[r] = (<const int32_t*>storage.starts)[start + r]
+        return SparseTile(tile.starts, <int32_t*>storage.indices, <real*>storage.cells.data)
+    for r in range(count):
+        row = row_at(rows, start + r)
+        first = index_at(storage.starts, row, is_long)
+        length = index_at(storage.starts, row + 1, is_long) - first
+        tile.starts[r] = filled
+        for i in range(length):
+            tile.columns[filled + i] = <int32_t>index_at(storage.indices, first + i, is_long)
+        for i in range(length):
+            tile.values[filled + i] = <real>number_at(storage.cells.data + (first + i) * size, is_double)
+        filled += length
+    tile.starts[count] = filled
+    if rows.shifted:
+        for i in range(filled):
+            tile.values[i] -= rows.shift[tile.columns[i]]
+    if squared:
+        for i in range(filled):
+            tile.values[i] = <real>min(tile.values[i] * tile.values[i], DBL_MAX)
+    return tile
+
+
+cdef inline real sparse_dot(
+    const real* values, const int32_t* columns, Py_ssize_t length, const real* weights
+) noexcept nogil:
+    cdef real sums[4]
+    cdef Py_ssize_t i = 0
+    cdef int j
+    for j in range(4):
+        sums[j] = 0
+    while i + 4 <= length:
+        prefetch(values + i + SPARSE_AHEAD)
+        prefetch(columns + i + SPARSE_AHEAD)
+        for j in range(4):
+            sums[j] += values[i + j] * weights[columns[i + j]]
+        i += 4
+    for i in range(i, length):
+        sums[0] += values[i] * weights[columns[i]]
+    return (sums[0] + sums[1]) + (sums[2] + sums[3])
+
+
+cdef inline unrolled sweep(
+    const int width, const bint scatters, SparseTile tile, Py_ssize_t count, Py_ssize_t outputs, Panel by_row,
+    Panel by_column,
+) noexcept nogil:
+    """by_row += tile @ by_column or, if it `scatters`, by_column += tile.T @ by_row; `width` vectors of outputs."""
+    cdef real lanes[OUTPUT_VECTORS * 16]
+    cdef vec held[OUTPUT_VECTORS]
+    cdef vec value
+    cdef real* line
+    cdef Py_ssize_t r, i, k, last = tile.starts[count] - 1
+    cdef int v
+    for v in range(width):
+        vstore(lanes + v * LANES, vset(0))
+    for r in range(count):
+        if scatters:
+            for k in range(outputs):
+                lanes[k] = by_row.data[k * by_row.stride + r]
+        for v in range(width):
+            held[v] = vload(lanes + v * LANES) if scatters else vset(0)
+        for i in range(tile.starts[r], tile.starts[r + 1]):
+            line = by_column.data + tile.columns[min(i + LINES_AHEAD, last)] * by_column.step
+            for v in range(<int>ceil_div(width * LANES * sizeof(real), LINE)):
+                prefetch(<char*>line + v * LINE)
+            line, value = by_column.data + tile.columns[i] * by_column.step, vset(tile.values[i])
+            for v in range(width):
+                if scatters:
+                    vstore(line + v * LANES, vfma(value, held[v], vload(line + v * LANES)))
+                else:
+                    held[v] = vfma(value, vload(line + v * LANES), held[v])
+        if not scatters:
+            for v in range(width):
+                vstore(lanes + v * LANES, held[v])
+            for k in range(outputs):
+                by_row.data[k * by_row.stride + r] += lanes[k]
+
+
+cdef inline unrolled sweeps(
+    const bint scatters, SparseTile tile, Py_ssize_t count, Py_ssize_t outputs, Panel by_row, Panel by_column
+) noexcept nogil:
+    cdef Py_ssize_t width, taken
+    while outputs > 0:
+        width = even_share(ceil_div(outputs, LANES), OUTPUT_VECTORS)
+        taken = min(width * LANES, outputs)
+        if width == 1:
+            sweep(1, scatters, tile, count, taken, by_row, by_column)
+        elif width == 2:
+            sweep(2, scatters, tile, count, taken, by_row, by_column)
+        elif width == 3:
+            sweep(3, scatters, tile, count, taken, by_row, by_column)
+        elif width == 4:
+            sweep(4, scatters, tile, count, taken, by_row, by_column)
+        elif width == 5:
+            sweep(5, scatters, tile, count, taken, by_row, by_column)
+        else:
+            sweep(6, scatters, tile, count, taken, by_row, by_column)
+        by_row.data += taken * by_row.stride
+        by_column.data += taken
+        outputs -= taken
+
+
+cdef outlined sparse_scores(
+    SparseTile tile, Py_ssize_t count, Panel weights, Py_ssize_t outputs, Panel scores
+) noexcept nogil:
+    cdef Py_ssize_t r, i
+    if sizeof(real) < sizeof(double):
+        return
+    if outputs > 1:
+        sweeps(False, tile, count, outputs, scores, weights)
+        return
+    for r in range(count):
+        i = tile.starts[r]
+        scores.data[r] += sparse_dot(tile.values + i, tile.columns + i, tile.starts[r + 1] - i, weights.data)
+
+
+cdef outlined sparse_gradient(
+    SparseTile tile, Py_ssize_t count, Panel residuals, Py_ssize_t outputs, Panel gradient
+) noexcept nogil:
+    cdef Py_ssize_t r, i
+    cdef real residual
+    if sizeof(real) < sizeof(double):
+        return
+    if outputs > 1:
+        sweeps(True, tile, count, outputs, residuals, gradient)
+        return
+    for r in range(count):
+        residual = residuals.data[r]
+        for i in range(tile.starts[r], tile.starts[r + 1]):
+            gradient.data[tile.columns[i]] += residual * tile.values[i]

@@ -1,0 +1,116 @@
+# The fused pass: scores, loss, residuals and gradient of each tile while it is in cache.
+#
+# A chunk's sums are the weights' gradient (laid out as the weights are), then the intercepts', then the loss.
+
+cdef enum:
+    FLUSH_ROWS = 512  # rows that are summed in `real` before the sum moves to float64
+
+
+cdef struct GradientJob:
+    const Plan* plan
+    Panel residuals  # [output, row]: where to keep them, if not NULL
+
+
+def loss_and_gradient(
+    Pass over not None, const double[:, ::1] parameters not None, double[:, ::1] out not None,
+    real[:, ::1] residuals=None,
+):
+    """Write the weighted sum over rows of the loss's gradient, and return that of the loss.
+
+    `residuals` has room for every row's in a line for each output, if they are wanted.
+    """
+    cdef GradientJob job = GradientJob(over.load(parameters), Panel(NULL, 0, 1))
+    over.check_loss()
+    if residuals is not None:
+        if residuals.shape[0] != job.plan.outputs or residuals.shape[1] < max(job.plan.rows.length, 1):
+            raise ValueError("residuals is too small.")
+        job.residuals = Panel(&residuals[0, 0], residuals.shape[1], 1)
+    return run_gradient(over, &job, out)
+
+
+def transpose_dot(Pass over not None, double[:, ::1] out not None):
+    """Write y.T @ (X, 1), for a pass that has targets y and no loss."""
+    cdef GradientJob job = GradientJob(&over.plan, Panel(NULL, 0, 1))
+    if over.plan.loss.residuals != NULL or not over.plan.has_targets or over.batch_rows < over.plan.rows.length:
+        raise ValueError("This pass must have targets, and no loss or batches.")
+    run_gradient(over, &job, out)
+
+
+cdef double run_gradient(Pass over, const GradientJob* job, double[:, ::1] out) except? -1:
+    cdef double loss
+    check_shape("out", out, job.plan.outputs, job.plan.rows.storage.width + 1)
+    with nogil:
+        over.crew.run(gradient_chunk, job, 0, job.plan.rows.length, over.crew.size)
+        loss = unload_sums(job.plan, over.crew.total, 1.0, &out[0, 0])
+    return loss
+
+
+cdef inline void add_gradient(
+    const Plan* plan, const Tile* tile, char* scratch, double* sums, Lookahead* ahead
+) noexcept nogil:
+    """gradient += residuals.T @ tile, with the residuals where the scores were."""
+    cdef Panel gradient = plan.weights
+    gradient.data = <real*>sums if sizeof(real) == sizeof(double) else <real*>(scratch + plan.gradient)
+    if plan.rows.storage.kind == SPARSE:
+        sparse_gradient(tile.sparse, tile.count, tile.scores, plan.outputs, gradient)
+    elif not plan.by_column:
+        combine_rows(tile.scores, plan.outputs, tile.cells, tile.count, plan.columns, gradient, ahead)
+    elif plan.outputs >= MANY_OUTPUTS and plan.columns >= 4 * LANES:
+        combine_rows(
+            tile.scores, plan.outputs, transposed(tile.cells), tile.count, plan.columns, gradient, ahead
+        )
+    else:
+        dot_rows(tile.scores, plan.outputs, tile.cells, plan.columns, tile.count, gradient, ahead)
+    if tile.levels.columns:
+        level_gradient(tile.levels, tile.count, tile.scores, plan.outputs, gradient)
+
+
+cdef inline vec find_residuals(
+    const GradientJob* job, Tile* tile, char* scratch, Lookahead* ahead
+) noexcept nogil:
+    """Leave them where the scores are, and return the loss. With no loss, they are the targets."""
+    cdef const Plan* plan = job.plan
+    cdef Py_ssize_t k, r
+    cdef vec loss = vset(0)
+    if plan.loss.residuals == NULL:
+        tile.scores = load_targets(plan, tile, scratch)
+        for k in range(plan.outputs):
+            for r in range(tile.count, tile.vectors * LANES):
+                tile.scores.data[k * tile.scores.stride + r] = 0
+        return loss
+    score_tile(plan, tile, not plan.loss.of_errors, ahead)
+    loss = plan.loss.residuals(batch_of(plan, tile, scratch))
+    for k in range(plan.outputs if job.residuals.data != NULL else 0):
+        memcpy(
+            job.residuals.data + k * job.residuals.stride + tile.start, tile.scores.data + k * tile.scores.stride,
+            tile.count * sizeof(real),
+        )
+    return loss
+
+
+cdef void gradient_chunk(
+    const void* job, Py_ssize_t start, Py_ssize_t stop, char* scratch, double* sums
+) noexcept nogil:
+    cdef const Plan* plan = (<const GradientJob*>job).plan
+    cdef real* lane_sums = <real*>(scratch + plan.lane_sums)
+    cdef real* loss = lane_sums + plan.outputs * LANES
+    cdef real* line
+    cdef Py_ssize_t k, flushed = start
+    cdef Lookahead ahead
+    cdef Tile tile
+    ahead.calls = 8  # a guess, so that the first tile is paced too
+    while start < stop:
+        load_cells(plan, start, stop, scratch, &ahead, &tile)
+        start += tile.count
+        if plan.rows.order != NULL:
+            fetch_targets(plan, next_start(plan, start, stop), plan.tile_rows)
+        vstore(loss, vadd(vload(loss), find_residuals(<const GradientJob*>job, &tile, scratch, &ahead)))
+        for k in range(plan.outputs):
+            line = tile.scores.data + k * tile.scores.stride
+            vstore(lane_sums + k * LANES, vadd(vload(lane_sums + k * LANES), sum_of_vectors(line, tile.vectors)))
+        add_gradient(plan, &tile, scratch, sums, &ahead)
+        if start == stop or start - flushed >= FLUSH_ROWS:
+            flushed = start
+            flush_lanes(lane_sums, plan.outputs + 1, sums + plan.weight_count)
+            if sizeof(real) < sizeof(double):
+                flush(<real*>(scratch + plan.gradient), plan.weight_count, sums)

@@ -1,0 +1,103 @@
+# A pass, as Python holds it. hypothesis.pxi, gradient.pxi, curvature.pxi and descent.pxi run one.
+
+cdef enum:
+    PACKED_COLUMNS = 32
+    PACKED_BYTES = 1 << 18
+
+
+@cython.final
+cdef class Pass:
+    """A block of rows, with the working memory for passes over it. One thread may use it at a time.
+
+    Parameters are float64, a row of weights and then the intercept for each output, and apply to
+    x - shift - folded. The shift is subtracted from each cell as it is loaded. What is folded goes into
+    the intercepts, which is free but loses digits when it is large beside the spread of the column.
+    """
+
+    cdef Plan plan
+    cdef Crew crew
+    cdef Buffer parameters, packed_cells
+    cdef Storage packed_storage
+    cdef object kept_alive
+    cdef Py_ssize_t batch_rows
+
+    def __cinit__(
+        self, Rows rows not None, Py_ssize_t outputs, int threads, const double[::1] shift, const double[::1] folded,
+        Loss loss=None, y=None, const double[::1] weights=None, const double[:, ::1] offsets=None,
+        Py_ssize_t batch_rows=0,
+    ):
+        cdef Plan* plan = &self.plan
+        if loss is not None:
+            plan.loss = loss.formulas
+        if not 0 < outputs < 2**24 or (loss is not None and outputs != plan.loss.outputs):
+            raise ValueError(f"This pass cannot have {outputs} outputs.")
+        shift_copy = rows.select(&plan.rows, shift, weights)
+        plan.outputs, plan.columns, plan.has_targets = outputs, rows.storage.cells.columns, y is not None
+        plan.folded = optional_vector("folded", folded, rows.storage.width)
+        if offsets is not None and plan.rows.length:
+            if offsets.shape[0] != outputs or offsets.shape[1] < plan.rows.length:
+                raise ValueError("offsets needs a line for each output, with a number for each row.")
+            plan.offsets, plan.offset_stride = &offsets[0, 0], offsets.shape[1]
+        self.kept_alive = rows, weights, offsets, shift_copy, folded, None if y is None else self.view_targets(y)
+        if y is not None and batch_rows <= 0:
+            self.pack_if_small()
+        lay_out(plan, batch_rows > 0)
+        cdef Py_ssize_t used = 0
+        reserve(&used, plan.weight_count * sizeof(real))
+        self.parameters = Buffer(used + outputs * sizeof(double))
+        plan.weights.data, plan.intercepts = <real*>self.parameters.data, <double*>(self.parameters.data + used)
+        self.batch_rows = min(batch_rows, plan.rows.length) if batch_rows > 0 else plan.rows.length
+        cdef Workload load = workload_of(plan, self.batch_rows, batch_rows > 0)
+        if y is None:  # there is no gradient to merge
+            load.fewest_rows = plan.tile_rows
+        self.crew = Crew.hire(load, plan.scratch_bytes, plan.weight_count * plan.has_targets + outputs + 1, threads)
+        if batch_rows > 0 and self.crew.threads * self.crew.chunk_rows >= self.batch_rows:
+            plan.skip = max(self.batch_rows - self.crew.chunk_rows, 0)
+
+    cdef int pack_if_small(self) except -1:
+        """A matrix that stays in cache runs fastest from a copy that is stored by column, already shifted."""
+        cdef Selection* rows = &self.plan.rows
+        cdef Py_ssize_t columns = self.plan.columns, stride = packed_stride(rows.length), size = sizeof(real)
+        cdef Lookahead ahead
+        if rows.storage.kind != DENSE or columns > PACKED_COLUMNS or columns * stride * size > PACKED_BYTES:
+            return 0
+        self.packed_cells = Buffer(columns * stride * size)
+        memset(&ahead, 0, sizeof(Lookahead))
+        pack_tile(rows, 0, rows.length, True, Panel(<real*>self.packed_cells.data, stride, 1), &ahead)
+        self.packed_storage = rows.storage[0]
+        self.packed_storage.cells = Strided(
+            self.packed_cells.data, rows.length, columns, size, stride * size, size == sizeof(double)
+        )
+        self.packed_storage.packed = True
+        rows.storage, rows.shifted = &self.packed_storage, False
+        return 0
+
+    cdef object view_targets(self, y):
+        """Class numbers (int32, one dimension), or a column of floats for each output."""
+        cdef Plan* plan = &self.plan
+        cdef const int32_t[::1] labels
+        check_length("y", len(y), plan.rows.length)
+        if y.ndim == 2:
+            check_length("A row of y", y.shape[1], plan.outputs)
+            return view_strided(y, &plan.targets)
+        if plan.loss.of_errors or plan.loss.residuals == NULL:
+            raise ValueError("This pass needs a column of targets for each output.")
+        labels = y  # compared with class numbers, and never used as an index
+        if labels.shape[0]:
+            plan.labels = &labels[0]
+        return labels
+
+    cdef Plan* load(self, const double[:, ::1] parameters) except NULL:
+        """Get ready for one pass over every row."""
+        check_shape("parameters", parameters, self.plan.outputs, self.plan.rows.storage.width + 1)
+        if self.batch_rows < self.plan.rows.storage.cells.rows:
+            raise ValueError("This pass was made for batches.")
+        reorder(&self.plan.rows, None)
+        with nogil:
+            load_parameters(&self.plan, &parameters[0, 0])
+        return &self.plan
+
+    cdef int check_loss(self) except -1:
+        if self.plan.loss.residuals == NULL or not self.plan.has_targets:
+            raise ValueError("This pass has no loss, or no targets.")
+        return 0
