@@ -33,6 +33,7 @@ class Fitted:
     target_names: tuple[str, ...] | None  # of the columns of a frame y
     precise: bool  # whether float32 rows are predicted in float64
     l2: float
+    l1: float
     diagnosis: Diagnosis
     history: History
     state: State  # what a warm start goes on from

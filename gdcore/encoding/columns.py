@@ -43,11 +43,15 @@ class Columns:
         return f"Column {position if self.names is None else self.names[position]!r}"
 
     @cached_property
-    def _firsts(self) -> np.ndarray:
-        """Where each column begins once it is encoded."""
+    def widths(self) -> np.ndarray:
+        """How many columns each becomes once it is encoded."""
         widths = np.ones(self.count, np.int64)
         widths[list(self.levels)] = [len(levels) for levels in self.levels.values()]
-        return np.cumsum(widths) - widths
+        return widths
+
+    @cached_property
+    def _firsts(self) -> np.ndarray:
+        return np.cumsum(self.widths) - self.widths
 
     def encoded_name(self, slot: int) -> str:
         position = int(np.searchsorted(self._firsts, slot, side="right")) - 1
@@ -158,8 +162,8 @@ class Columns:
             matrix.data[gaps] = self.fills[matrix.indices[gaps]]
         return matrix
 
-    def positions(self, chosen: Sequence[Any] | str | int) -> list[int]:
-        """The positions of the columns that `categorical=` lists."""
+    def positions(self, chosen: Sequence[Any] | str | int, option: str = "categorical") -> list[int]:
+        """The positions of the columns that an option lists."""
         positions = []
         for column in [chosen] if isinstance(chosen, str | int) else chosen:
             if self.names is not None and str(column) in self.names:
@@ -172,7 +176,7 @@ class Columns:
                 positions.append(int(column) % self.count)
             else:
                 known = f"{self.count} columns with no names" if self.names is None else listed(self.names)
-                raise ValueError(f"categorical lists {column!r}, which is no column's name or position. X has {known}.")
+                raise ValueError(f"{option} lists {column!r}, which is no column's name or position. X has {known}.")
         return positions
 
 

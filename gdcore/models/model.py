@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
 
+from gdcore.encoding.columns import Columns
 from gdcore.encoding.encoder import Encoder
 from gdcore.encoding.holdout import hold_out
 from gdcore.encoding.messages import warn
@@ -17,10 +18,11 @@ from gdcore.encoding.parts import Part, open_parts, threads_for
 from gdcore.encoding.survey import learn_columns
 from gdcore.encoding.targets import in_learnt_order, target_names
 from gdcore.fitted import Fitted
+from gdcore.models.penalties import factors_of, scales_of
 from gdcore.models.prediction import Predictor
 from gdcore.models.start import fresh_parameters, overwrite, resumed
-from gdcore.models.training import Targets, Training, Validation
-from gdcore.objective import Penalty
+from gdcore.models.training import Targets, Training, Validation, encode_rows
+from gdcore.objective import Dataset, Objective, Penalty
 from gdcore.progress import load_with_bar
 from gdcore.readers import Stream
 from gdcore.reports import DivergenceError
@@ -143,9 +145,6 @@ class Model(Predictor):
         """`seen` is the weight of the rows of earlier calls to partial_fit, and None for fit."""
         if not 0 < targets.weight < np.inf:
             raise ValueError(f"The weights must not all be zero, or overflow; their sum is {targets.weight}.")
-        l2, weight = self.l2, (seen or 0.0) + targets.weight
-        if isinstance(l2, str):
-            l2 = 1 / weight if self._is_penalised and isinstance(self.learning_rate, str) else 0.0
         trained = None
         if not descends and targets.loss.is_coupled and targets.totals is not None and not targets.totals.all():
             trained = targets.totals > 0
@@ -161,7 +160,17 @@ class Model(Predictor):
             soft=targets.soft,
             scale=targets.rows / targets.weight,
         )
-        return Training.of(parts, encoder, targets, weight, Penalty(float(l2)), bool(self.fit_intercept))
+        data, loss = encode_rows(parts, encoder, targets)
+        weight = (seen or 0.0) + targets.weight
+        objective = Objective(data, loss, self._penalty(data, encoder.columns, weight), bool(self.fit_intercept))
+        return Training(objective, encoder, targets, weight)
+
+    def _penalty(self, data: Dataset, columns: Columns, weight: float) -> Penalty:
+        l2 = self.l2
+        if isinstance(l2, str):
+            l2 = 1 / weight if self._is_penalised and isinstance(self.learning_rate, str) and not self.l1 else 0.0
+        scales = scales_of(data.moments, columns) if self.standardize else None
+        return Penalty(float(l2), float(self.l1), factors_of(self.penalty_factor, columns), scales)
 
     def _steps(self, tol: float | None) -> Steps:
         batch_size = self.batch_size and int(self.batch_size)
@@ -198,7 +207,11 @@ class Model(Predictor):
         if training.encoder.trained is not None:
             parameters = parameters[training.encoder.trained]
         if resumes:
-            same = training.objective.penalty.l2 == self.l2_ and training.weight_seen == self._fitted.weight_seen
+            same = (*training.objective.penalty[:2], training.weight_seen) == (
+                self.l2_,
+                self.l1_,
+                self._fitted.weight_seen,
+            )
             return resumed(self._fitted.state, parameters, stops_early and same)
         return State(parameters, np.zeros(columns), seed=seed)
 
@@ -226,6 +239,7 @@ class Model(Predictor):
             classes=training.targets.labels,
             precise=training.needs_double(parameters, solver.objective),
             l2=training.objective.penalty.l2,
+            l1=training.objective.penalty.l1,
             diagnosis=diagnosis,
             history=history,
             state=state,

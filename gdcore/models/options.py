@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils import Tags, check_random_state
 
 from gdcore.estimator import TableEstimator
@@ -18,7 +19,13 @@ PARAMETERS = """Parameters
     ----------
     l2 : float or "auto"
         The strength of the penalty ``l2 / 2 * sum(coef_ ** 2)``. "auto" is 1 / total weight for a classifier,
-        and 0 for a regression or when a `learning_rate` is given.
+        and 0 for a regression, beside `l1`, or when a `learning_rate` is given.
+    l1 : float
+        The strength of the penalty ``l1 * sum(abs(coef_))``, which sets weights to exactly 0.
+    standardize : bool
+        Fit as if a StandardScaler had scaled the columns of numbers. `coef_` stays in their own units.
+    penalty_factor : dict or array, optional
+        A factor for each column's penalty. 0 leaves it unpenalised.
     fit_intercept : bool
     solver : "auto", "gd" or "qn"
         Gradient descent, or preconditioned quasi-Newton descent. "auto" is "gd" when `learning_rate`,
@@ -76,6 +83,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
         lambda v: _is_one_of(v, "auto") or _is_number(v),
         '"auto" or a finite number that is not negative',
     ),
+    "l1": (_is_number, "a finite number that is not negative"),
     "solver": (lambda v: _is_one_of(v, "auto", "gd", "qn"), '"auto", "gd" or "qn"'),
     "learning_rate": (
         lambda v: _is_one_of(v, "auto") or _is_number(v) or callable(v) or isinstance(v, ReduceOnPlateau),
@@ -93,13 +101,16 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "patience": _COUNT,
     "batch_size": _OPTIONAL_COUNT,
     "max_steps": _OPTIONAL_COUNT,
-    **dict.fromkeys(("fit_intercept", "shuffle", "early_stopping", "warm_start", "verbose"), _SWITCH),
+    **dict.fromkeys(("fit_intercept", "standardize", "shuffle", "early_stopping", "warm_start", "verbose"), _SWITCH),
 }
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Options(TableEstimator):
     l2: float | Literal["auto"] = "auto"
+    l1: float = 0.0
+    standardize: bool = False
+    penalty_factor: Mapping[str | int, float] | ArrayLike | None = None
     fit_intercept: bool = True
     solver: Literal["auto", "gd", "qn"] = "auto"
     learning_rate: float | Callable[[int], float] | ReduceOnPlateau | Literal["auto"] = "auto"

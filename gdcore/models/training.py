@@ -35,29 +35,28 @@ class Targets(NamedTuple):
     soft: bool = False
 
 
+def encode_rows(parts: Source[Part], encoder: Encoder, targets: Targets) -> tuple[Dataset, Loss]:
+    """The loss has an output for each class that is trained."""
+    loss, totals, width = targets.loss, targets.totals, encoder.columns.width
+    if loss.outputs * (width + 1) > MOST_PARAMETERS:
+        raise ValueError(
+            f"{loss.outputs:,} outputs of {width:,} columns are more than the limit of {MOST_PARAMETERS:,} weights."
+        )
+    if encoder.trained is not None and totals is not None:
+        loss, totals = replace(loss, outputs=int(encoder.trained.sum())), totals[encoder.trained]
+    blocks = parts.map(encoder).stored()
+    explain = partial(checked_moments, blocks, encoder.columns, MODEL_REMEDIES)
+    data = Dataset(blocks, loss.outputs, totals, targets.soft, explain)
+    if not loss.at_zero(data) < np.inf:
+        raise ValueError("y has values too large to square; the limit is about 1e150. Scale it down.")
+    return data, loss
+
+
 class Training(NamedTuple):
     objective: Objective
     encoder: Encoder
     targets: Targets
     weight_seen: float  # with that of earlier calls to partial_fit
-
-    @classmethod
-    def of(
-        cls, parts: Source[Part], encoder: Encoder, targets: Targets, seen: float, penalty: Penalty, intercept: bool
-    ) -> Training:
-        loss, totals, width = targets.loss, targets.totals, encoder.columns.width
-        if loss.outputs * (width + 1) > MOST_PARAMETERS:
-            raise ValueError(
-                f"{loss.outputs:,} outputs of {width:,} columns are more than the limit of {MOST_PARAMETERS:,} weights."
-            )
-        if encoder.trained is not None and totals is not None:
-            loss, totals = replace(loss, outputs=int(encoder.trained.sum())), totals[encoder.trained]
-        blocks = parts.map(encoder).stored()
-        explain = partial(checked_moments, blocks, encoder.columns, MODEL_REMEDIES)
-        data = Dataset(blocks, loss.outputs, totals, targets.soft, explain)
-        if not loss.at_zero(data) < np.inf:
-            raise ValueError("y has values too large to square; the limit is about 1e150. Scale it down.")
-        return cls(Objective(data, loss, penalty, intercept), encoder, targets, seen)
 
     def for_every_class(self, parameters: np.ndarray) -> np.ndarray:
         """A class with no weight has no finite optimum, so the default solver leaves it out. Put it back."""

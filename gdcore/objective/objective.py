@@ -27,7 +27,7 @@ FLOAT32_SIZES = (1e-12, 1e12)  # columns whose squares, and sums of them, are sa
 class Point(NamedTuple):
     parameters: np.ndarray
     loss: float
-    gradient: np.ndarray
+    gradient: np.ndarray  # of all but the L1 term
 
 
 class Objective:
@@ -42,6 +42,7 @@ class Objective:
         self.arithmetic = Arithmetic(double=not data.extent.single)
         self.centre = np.zeros(data.columns)
         self.ridge = penalty.ridge(data.columns)
+        self.lasso = penalty.lasso(data.columns) if penalty.l1 else None
         self.free = np.ones(data.columns + 1, bool)  # the parameters of a row that may move
         self.free[-1] = fit_intercept
 
@@ -80,6 +81,8 @@ class Objective:
     def evaluate(self, parameters: np.ndarray) -> Point:
         loss, gradient = self.sums(parameters)
         penalty = _native.f64.add_ridge(parameters, self.ridge, self._shares, self.data.threads, gradient)
+        if self.lasso is not None:
+            penalty += float((np.abs(parameters) @ self.lasso).sum())
         return Point(parameters, loss / self.data.extent.weight + penalty, gradient)
 
     def sums(self, parameters: np.ndarray) -> tuple[float, np.ndarray]:
@@ -123,7 +126,8 @@ class Objective:
         """One-hot groups that add up to the intercept's column, with no penalty to settle which of them moves."""
         assert self.moments is not None
         groups, shares = self.data.extent.example.groups if self.fit_intercept else (), self.moments.mean
-        return [g for g in groups if not self.ridge[g].any() and self.free[g].any() and shares[g].sum() > 1 - 1e-12]
+        groups = [g for g in groups if not self.ridge[g].any() and (self.lasso is None or not self.lasso[g].any())]
+        return [g for g in groups if self.free[g].any() and shares[g].sum() > 1 - 1e-12]
 
     @cached_property
     def _shares(self) -> np.ndarray:

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from gdcore.matrices import Dense
-from gdcore.objective import Dataset, Objective, Point, move_origin
+from gdcore.objective import Dataset, Objective, Penalty, Point, move_origin
 from gdcore.solvers.least_squares.refinement import LeastSquares, cell_noise
 from gdcore.solvers.solver import Optimiser, State
 from gdcore.sources.block import stack
@@ -31,6 +31,8 @@ class RowSpace(Optimiser):
     def suits(objective: Objective) -> bool:
         """The rotated rows are dense, so they must not be much more than what is stored."""
         data, rows = objective.data, objective.data.extent.rows
+        if not objective.penalty.is_isotropic:
+            return False
         if not (1 < rows <= MOST_ROWS and rows**2 < rows * data.columns <= min(MOST_CELLS, 2 * data.extent.cells)):
             return False
         spreads = np.sort(data.moments.variance)
@@ -63,7 +65,7 @@ class RowSpace(Optimiser):
         wide = start.about(self._origin)
         weights = lapack.dgemqrt(self._reflectors, self._factors, wide[:, self._order].T, trans="T")[0][:count]
         self._inner = solver_for(
-            Objective(narrow, objective.loss, objective.penalty, objective.fit_intercept).centred(),
+            Objective(narrow, objective.loss, Penalty(objective.penalty.l2), objective.fit_intercept).centred(),
             State(np.ascontiguousarray(np.column_stack([weights.T, wide[:, -1]])), np.zeros(count)),
         )
 

@@ -75,7 +75,7 @@ def _broken_rows(sample: Sample, point: Point, step: np.ndarray, kept: np.ndarra
 
 def _has_lost_curvature(sample: Sample, form: Form, hessian: Hessian) -> bool:
     objective = sample.objective
-    if objective.penalty or objective.loss.is_quadratic or not hessian.deficiency:
+    if objective.penalty.covers_all or objective.loss.is_quadratic or not hessian.deficiency:
         return False
     return hessian.deficiency > Hessian(sample, form, objective.null_model[0], objective.ridge, True).deficiency
 

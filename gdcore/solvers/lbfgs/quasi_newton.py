@@ -169,7 +169,7 @@ class QuasiNewton(Optimiser):
         return bound
 
     def _marches(self, direction: np.ndarray) -> bool:
-        if self.objective.penalty or self.objective.loss.is_quadratic:
+        if self.objective.penalty.covers_all or self.objective.loss.is_quadratic:
             return False
         sample = self._preconditioning.sample(self._point)
         return bool(np.abs(sample.scores(direction)[sample.weights > 0]).max() > MARCH)
