@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any, final
 
 import numpy as np
@@ -27,15 +26,22 @@ class Sparse(Matrix):
     def __init__(self, csr: Any, threads: int = 1) -> None:
         super().__init__(threads)
         self.csr, self.shape, self.cells = csr, csr.shape, int(csr.nnz)
+        self._transposed: tuple[Any, Sparse] | None = None
 
-    @cached_property
-    def transposed(self) -> Sparse:
-        return Sparse(self.csr.T.tocsr(), self.threads)
+    def transposed(self, shift: Any) -> Sparse:
+        """Of ``X - shift``. The last one is kept."""
+        if self._transposed is None or not np.array_equal(self._transposed[0], shift):
+            csr = self.csr.T.tocsr()
+            if shift is not None:
+                csr.data = csr.data.astype(np.float64, copy=False)
+                for column in np.flatnonzero(shift):
+                    csr.data[csr.indptr[column] : csr.indptr[column + 1]] -= shift[column]
+            self._transposed = shift, Sparse(csr, self.threads)
+        return self._transposed[1]
 
     def _goes_by_column(self, outputs: int, arithmetic: Arithmetic) -> bool:
         rows, columns = self.shape
-        plain = arithmetic.shift is None and arithmetic.folded is None
-        return plain and outputs > 1 and columns > 2 * rows and columns * outputs > CACHED_WEIGHTS
+        return arithmetic.folded is None and outputs > 1 and columns > 2 * rows and columns * outputs > CACHED_WEIGHTS
 
     def passes(self, loss: Any, arithmetic: Arithmetic, labelling: Labelling, batch_rows: int = 0) -> Passes:
         if labelling.y is not None and not batch_rows and self._goes_by_column(loss.outputs, arithmetic):
@@ -47,7 +53,7 @@ class Sparse(Matrix):
             return super().transpose_dot(factors, arithmetic)
         lines = np.zeros((factors.shape[1], len(factors) + 1))
         lines[:, :-1] = factors.T
-        return _by_column(self.transposed, lines, factors.sum(axis=0))
+        return _by_column(self.transposed(arithmetic.shift), lines, factors.sum(axis=0))
 
     def dense_columns(self) -> np.ndarray:
         count = min(self.cells, DRAWN_CELLS)
@@ -105,19 +111,19 @@ class ColumnPasses(Passes):
 
     def __init__(self, X: Sparse, loss: Any, arithmetic: Arithmetic, labelling: Labelling) -> None:
         super().__init__(X, loss, loss.outputs, arithmetic, labelling)
-        self._X, self._labelling = X, labelling
+        self._transposed, self._labelling = X.transposed(arithmetic.shift), labelling
 
     def _given_scores(self, parameters: np.ndarray) -> tuple[Passes, np.ndarray]:
         """Passes over rows that have no columns, but have their scores as offsets; and the intercepts."""
-        labelling = self._labelling._replace(offsets=self._X.transposed.transpose_dot(parameters[:, :-1].T))
-        bare = Dense(np.empty((self._rows, 0)), self._X.threads)
+        labelling = self._labelling._replace(offsets=self._transposed.transpose_dot(parameters[:, :-1].T))
+        bare = Dense(np.empty((self._rows, 0)), self._transposed.threads)
         return bare.passes(self._loss, DOUBLE, labelling), parameters[:, -1:].copy()
 
     def sums(self, parameters: np.ndarray) -> tuple[float, np.ndarray]:
         passes, intercepts = self._given_scores(parameters)
         residuals, totals = np.zeros((self._outputs, self._rows + 1)), np.empty_like(intercepts)
         loss = passes.kernels.loss_and_gradient(passes.native, intercepts, totals, residuals)
-        return loss, _by_column(self._X.transposed, residuals, totals[:, 0])
+        return loss, _by_column(self._transposed, residuals, totals[:, 0])
 
     def predict(self, parameters: np.ndarray, prediction: int = SCORES) -> tuple[np.ndarray, bool]:
         passes, intercepts = self._given_scores(parameters)

@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from gdcore.matrices import Partition
+from gdcore.matrices import DOUBLE, Dense, Partition
 
 RIDGE = 1e-13  # of the diagonal: above rounding, so that dependent columns can be factored
 BLURRED = 100  # times the ridge: a squared pivot that is mostly the ridge's doing
@@ -39,7 +39,9 @@ class Cholesky:
                 matrix, self.ridge = np.nan_to_num(np.tril(matrix) + np.tril(matrix, -1).T), 100 * self.ridge
                 diagonal = np.nan_to_num(diagonal)
         self._pivots = self._factor.diagonal() ** 2 / self._sizes
-        self.weakest = float(self._pivots.min()) if self.ridge == RIDGE else 0.0  # the least share of a column that
+        self.weakest = (
+            float(self._pivots[self._pivots.argmin()]) if self.ridge == RIDGE else 0.0
+        )  # the least share of a column that
         self.unresolved = 0.0  # ... nothing else explains; and the most of a gradient that the ridge has answered
 
     @property
@@ -63,7 +65,11 @@ class Cholesky:
 class Group(NamedTuple):
     columns: slice
     roots: np.ndarray  # D^-1/2
-    cross: np.ndarray  # D^-1/2 B
+    cross: Dense  # D^-1/2 B
+
+    def follow(self, core: np.ndarray) -> np.ndarray:
+        """``D^-1 B core``"""
+        return self.cross.scores(np.hstack([core, np.zeros((len(core), 1))])).T * self.roots
 
 
 class Schur(Generic[Kind]):
@@ -80,6 +86,7 @@ class Schur(Generic[Kind]):
         ridge: np.ndarray,
         held: np.ndarray | None,
         factor: Callable[[np.ndarray, np.ndarray, np.ndarray | None], Kind],
+        threads: int = 1,
     ) -> None:
         """`gram`, from `Matrix.gram`, is overwritten. `ridge` and `held` are by parameter."""
         self.places, line = partition.places, partition.size + 1
@@ -95,8 +102,8 @@ class Schur(Generic[Kind]):
             self.flat_levels += int(np.count_nonzero((diagonal <= 0) & moving))
             roots = moving / np.sqrt(np.maximum(diagonal, NO_CURVATURE))
             cross *= roots[:, None]
-            self.groups.append(Group(columns, roots, cross))
-            self.factors.append(factor(core - cross.T @ cross, sizes, held_core))
+            self.groups.append(group := Group(columns, roots, Dense(cross, threads)))
+            self.factors.append(factor(core - group.cross.gram(None, DOUBLE)[:-1, :-1], sizes, held_core))
         if len(self.groups) != 1:
             self.factors.append(factor(core, sizes, held_core))
 
@@ -105,9 +112,9 @@ class Schur(Generic[Kind]):
             return self.factors[0].solve(lines)
         solution, core = np.empty_like(lines), lines[:, self.places]
         total = (1 - len(self.groups)) * self.factors[-1].solve(core) if len(self.groups) > 1 else 0
-        for (columns, roots, cross), factor in zip(self.groups, self.factors, strict=False):
-            levels = lines[:, columns] * roots
-            own = factor.solve(core - levels @ cross)
-            solution[:, columns], total = (levels - own @ cross.T) * roots, total + own
+        for group, factor in zip(self.groups, self.factors, strict=False):
+            levels = lines[:, group.columns] * group.roots
+            own = factor.solve(core - group.cross.transpose_dot(levels.T)[:, :-1])
+            solution[:, group.columns], total = levels * group.roots - group.follow(own), total + own
         solution[:, self.places] = total
         return solution

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
+from gdcore import _native
 from gdcore.matrices import Partition
 from gdcore.objective import CALL_SECONDS, Objective
 from gdcore.solvers.curvature.factors import Cholesky, Schur
@@ -75,11 +77,12 @@ class Hessian:
         if form.coupled:
             self.factors = [self._couple(sample.means(parameters), ridge)]
         else:
-            held = sample.held if len(objective.redundant_groups) or not objective.free.all() else None
             for curvatures in sample.curvatures(parameters):
-                self._blocks.append(Schur(self._gram(curvatures), form.partition, ridge, held, Cholesky))
+                self._blocks.append(
+                    Schur(self._gram(curvatures), form.partition, ridge, sample.held, Cholesky, objective.data.threads)
+                )
             self.factors = [factor for block in self._blocks for factor in block.factors]
-        self.weakest = min(factor.weakest for factor in self.factors)
+        self.weakest = min([factor.weakest for factor in self.factors])
 
     @property
     def deficiency(self) -> int:
@@ -95,27 +98,30 @@ class Hessian:
         In that form nothing cancels, and few rows matter to a pair. The output with the most curvature is held
         still, which removes the direction in which all move alike.
         """
-        weights, outputs, width = self._sample.weights, probabilities.shape[1], len(ridge)
-        order = (weights @ (probabilities * (1 - probabilities))).argsort(kind="stable")
-        self._moving, columns = order[:-1], probabilities.T[order]
-        matrix = np.zeros((outputs - 1, width, outputs - 1, width))
+        outputs, columns = probabilities.shape[1], probabilities.T
+        masses = columns * self._sample.weights
+        still = int(np.vecdot(masses, 1 - columns).argmax())
+        self._moving, self._spread = _around(outputs, still)
+        order, share = [*self._moving.tolist(), still], ridge / outputs
+        matrix = np.zeros(((outputs - 1) * len(ridge),) * 2)
         for k, other in combinations(range(outputs), 2):
-            gram = self._gram(weights * columns[k] * columns[other])
-            matrix[k, :, k] += gram
-            if other < outputs - 1:
-                matrix[other, :, other] += gram
-                matrix[k, :, other] = matrix[other, :, k] = -gram
-        np.einsum("kili->kli", matrix)[...] += (np.eye(outputs - 1) - 1 / outputs)[:, :, None] * ridge
-        matrix, held = matrix.reshape((outputs - 1) * width, -1), self._sample.held
-        return Cholesky(matrix, matrix.diagonal(), np.tile(held, outputs - 1) if held.any() else None)
+            _native.f64.add_pair(self._gram(masses[order[k]] * columns[order[other]]), share, k, other, matrix)
+        held = self._sample.held
+        return Cholesky(matrix, matrix.diagonal(), None if held is None else np.tile(held, outputs - 1))
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
+        """Coupled outputs get steps that sum to 0, since moving all alike changes only the penalty."""
         if not self._objective.loss.is_coupled:
-            return np.ascontiguousarray(self._blocks[0].solve(gradient))
+            return self._blocks[0].solve(gradient)
         if self._form.coupled:
-            step = np.zeros(gradient.shape)
-            step[self._moving] = self.factors[0].solve(gradient[self._moving].reshape(1, -1)).reshape(len(step) - 1, -1)
-        else:
-            step = np.vstack([block.solve(row[None]) for block, row in zip(self._blocks, gradient, strict=True)])
-        step -= step.sum(axis=0) / len(step)  # moving every output alike changes only the penalty
-        return step
+            solution = self.factors[0].solve(gradient.take(self._moving, 0).reshape(1, -1))
+            return self._spread.dot(solution.reshape(len(self._moving), -1))
+        step = np.vstack([block.solve(row[None]) for block, row in zip(self._blocks, gradient, strict=True)])
+        return step - step.mean(axis=0)
+
+
+@lru_cache(4)
+def _around(outputs: int, still: int) -> tuple[np.ndarray, np.ndarray]:
+    """The other outputs, and the matrix that turns their steps into steps for all with a mean of 0."""
+    moving = np.flatnonzero(np.arange(outputs) != still)
+    return moving, (np.eye(outputs) - 1 / outputs).take(moving, 1)

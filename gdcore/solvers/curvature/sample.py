@@ -87,12 +87,12 @@ class Sample:
         return weights / self.objective.data.extent.weight
 
     @cached_property
-    def held(self) -> np.ndarray:
+    def held(self) -> np.ndarray | None:
         """The parameters that a Hessian leaves out: the constant columns', and a level of each redundant group."""
         held = ~self.objective.free
         for group in self.objective.redundant_groups:
             held[group.start + self.objective.data.moments.mean[group].argmax()] = True
-        return held
+        return held if np.count_nonzero(held) else None
 
     @cached_property
     def _inverse_squares(self) -> np.ndarray:

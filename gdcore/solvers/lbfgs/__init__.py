@@ -2,7 +2,6 @@
 
 quasi_newton      the iteration, and when it ends
 pairs             the steps and changes of gradient that correct the preconditioner
-line_search       how far to step
 preconditioning   which preconditioner to build, and when
 damping           extra curvature for a Hessian that is too costly to build often
 duality_gap       proven bounds on the distance to the minimum

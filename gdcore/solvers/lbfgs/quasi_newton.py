@@ -6,9 +6,9 @@ import numpy as np
 
 from gdcore.objective import CALL_SECONDS, Objective, Point
 from gdcore.solvers.lbfgs.duality_gap import Bound, hessian_bound, penalty_bound, penalty_estimate
-from gdcore.solvers.lbfgs.line_search import first_length, search
 from gdcore.solvers.lbfgs.pairs import Pairs
 from gdcore.solvers.lbfgs.preconditioning import FREE_SECONDS, PATIENT_PASSES, Preconditioning
+from gdcore.solvers.line_search import first_length, search
 from gdcore.solvers.solver import Optimiser, Precision, State
 from gdcore.solvers.vectors import dot
 
@@ -71,7 +71,9 @@ class QuasiNewton(Optimiser):
         while True:
             assert preconditioning.preconditioner is not None
             solve, gradient = preconditioning.preconditioner.solve, self._point.gradient
-            direction = pairs.direction(gradient, solve, rescale=not preconditioning.is_exact)
+            direction = pairs.direction(
+                gradient, solve, rescale=not (preconditioning.is_exact or objective.loss.is_quadratic)
+            )
             decrease = -dot(gradient, direction, objective.data.threads) / 2
             if self._polish and decrease <= self._tol * self.loss and not objective.arithmetic.double:
                 self._go_double()
@@ -109,7 +111,7 @@ class QuasiNewton(Optimiser):
         if form is not None and decrease > FAR * point.loss and not objective.loss.is_quadratic:
             sample = preconditioning.sample(point)
             if sample.boosts is not None or (form.is_exact and form.seconds > 2 * pass_seconds):
-                length = first_length(sample.stand_in(), point, direction)
+                length = first_length(sample.stand_in(), point, direction, -2 * decrease)
         (length, _, slope, reached), passes = search(objective, point, direction, -2 * decrease, length)
         preconditioning.charge(passes * pass_seconds + 4 * CALL_SECONDS, length)
         if reached is not None:

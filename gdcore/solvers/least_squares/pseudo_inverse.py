@@ -109,12 +109,12 @@ class PseudoInverse:
         gram /= objective.data.extent.weight
         self._scale = objective.free / np.sqrt(self._squares + self._ridge + self._noise**2 / weak + 1e-300)
         factor = partial(PivotedCholesky, self._scale[partition.places], weak)
-        self._strong = strong = Schur(gram, partition, self._ridge, ~objective.free, factor)
+        self._strong = strong = Schur(gram, partition, self._ridge, ~objective.free, factor, objective.data.threads)
         core = strong.factors[0].weak_directions()
         directions = np.zeros((len(core), len(self._ridge)))
         directions[:, strong.places] = core
-        for columns, roots, cross in strong.groups:
-            directions[:, columns] = -(core @ cross.T) * roots
+        for group in strong.groups if len(core) else ():
+            directions[:, group.columns] = -group.follow(core)
         return directions
 
     def _sort(self, directions: np.ndarray) -> None:

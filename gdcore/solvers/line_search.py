@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Generator
 from typing import NamedTuple
 
 import numpy as np
@@ -24,46 +26,58 @@ class Probe(NamedTuple):
 
 
 def search(objective: Objective, point: Point, direction: np.ndarray, slope: float, length: float) -> tuple[Probe, int]:
-    """A lower point, which is None if there is none, and the passes that it took to find.
+    """A lower point, which is None if there is none, and the passes that it took to find."""
+    threads, passes = objective.data.threads, 0
+    lengths = trial_lengths(point.loss, slope, length, objective.arithmetic.double)
+    try:
+        length = next(lengths)
+        while True:
+            trial, passes = objective.evaluate(along(point.parameters, length, direction, threads)), passes + 1
+            probe = Probe(length, trial.loss - point.loss, dot(trial.gradient, direction, threads), trial)
+            if objective.loss.is_quadratic and 0.1 < (share := slope / ((slope - probe.slope) or np.inf)) < 10:
+                return _interpolated(point, slope, probe, share, threads), passes
+            length = lengths.send(probe)
+    except StopIteration as end:
+        return end.value, passes
 
-    A step that must be cut is not cut so far that the slope is unchanged. An outlier that is safely on its
-    own side is a wall with no curvature; only a step that touches it shows it to the next Hessian.
+
+def trial_lengths(loss: float, slope: float, length: float, double: bool) -> Generator[float, Probe, Probe]:
+    """Yields lengths to probe, and returns the one to take, by Wolfe's conditions. That is 0 if none is lower.
+
+    A step that must be cut is not cut so far that the slope is unchanged. An outlier that is safely on its own
+    side has no curvature until a step nearly crosses it; only such a step shows it to the next Hessian.
     """
-    threads = objective.data.threads
     low = start = Probe(0.0, 0.0, slope, None)
-    if not -np.inf < start.slope < 0:
-        return start, 0
-    rounding = (1e4 * EPSILON if objective.arithmetic.double else 4 * SINGLE_EPSILON) * point.loss
-    length, high = min(length, MOST_FALL * point.loss / -start.slope), None
+    if not -np.inf < slope < 0:
+        return start
+    rounding = (1e4 * EPSILON if double else 4 * SINGLE_EPSILON) * loss
+    length, high = min(length, MOST_FALL * loss / -slope), None
     for passes in range(1, TRIES + 1):
-        trial = objective.evaluate(along(point.parameters, length, direction, threads))
-        probe = Probe(length, trial.loss - point.loss, dot(trial.gradient, direction, threads), trial)
-        if not np.isfinite(probe.rise + probe.slope):
+        probe = yield length
+        if not math.isfinite(probe.rise + probe.slope):
             length = low.length + (length - low.length) / 100
             continue
-        if objective.loss.is_quadratic and 0.1 < (share := slope / ((slope - probe.slope) or np.inf)) < 10:
-            return _interpolated(point, slope, probe, share, threads), passes
-        blurred = abs(probe.rise) <= rounding and -length * start.slope <= 10 * rounding
-        if blurred and 0.99 * start.slope < probe.slope < -WOLFE * start.slope:  # the losses say nothing
-            return probe, passes
+        blurred = abs(probe.rise) <= rounding and -length * slope <= 10 * rounding
+        if blurred and 0.99 * slope < probe.slope < -WOLFE * slope:  # the losses say nothing
+            return probe
         # J is convex, so while it still slopes down, no shorter step would have gained more.
-        wanted = -rounding if probe.slope <= 0 else ARMIJO * length * start.slope
+        wanted = -rounding if probe.slope <= 0 else ARMIJO * length * slope
         if probe.slope < 0 if blurred else probe.rise <= wanted:
-            if not blurred and (high is None or probe.slope > WOLFE * start.slope):
-                return probe, passes
+            if not blurred and (high is None or probe.slope > WOLFE * slope):
+                return probe
             low = probe
         elif probe.slope > 0:
             high = probe
         else:  # only rounding can do this
             break
-        steep = high is not None and high.slope > -STEEP * start.slope
+        steep = high is not None and high.slope > -STEEP * slope
         if high is None or (blurred and passes > 2 and not steep):
             break
         if steep and high.rise <= rounding:
             length = (low.length + high.length) / 2
         else:
             length = _between(low, high, smooth=passes == 1 or (blurred and not steep))
-    return low if low.rise < -rounding else start, passes
+    return low if low.rise < -rounding else start
 
 
 def _interpolated(point: Point, slope: float, probe: Probe, share: float, threads: int) -> Probe:
@@ -87,15 +101,14 @@ def _between(low: Probe, high: Probe, smooth: bool) -> float:
     return high.length - (back if back < 0.9 * width else corner)
 
 
-def first_length(stand_in: Objective, point: Point, direction: np.ndarray) -> float:
+def first_length(stand_in: Objective, point: Point, direction: np.ndarray, slope: float) -> float:
     """Where the slope turns, by a sample. Curvature falls as a classifier learns, so Newton steps fall short."""
 
     def sample_slope(length: float) -> float:
-        return float(np.vdot(stand_in.evaluate(point.parameters + length * direction).gradient, direction))
+        return dot(stand_in.evaluate(point.parameters + length * direction).gradient, direction, 1)
 
-    before = float(np.vdot(point.gradient, direction))
-    correction = before - sample_slope(0.0)
-    start, length = 0.0, 1.0
+    correction = 0.0 if stand_in.blocks is stand_in.data.blocks else slope - sample_slope(0.0)
+    start, before, length = 0.0, slope, 1.0
     for _ in range(MOST_GROWTHS):
         after = sample_slope(length) + correction
         if not after < 0:
