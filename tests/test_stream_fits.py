@@ -135,3 +135,18 @@ def test_a_fit_keeps_no_cache_open(tmp_path):
     finally:
         gc.enable()
     assert model.converged_ and not mapped and not list(cache.iterdir())
+
+
+@pytest.mark.parametrize("text", [False, True])
+def test_a_fit_reads_the_cache_without_polars_and_writes_no_second_copy(text, tmp_path, monkeypatch, rng):
+    frame = table(0).with_columns(shop=rng.choice(["c", "a", "b"], 9000)) if text else table(0)
+    files = write(tmp_path, frame)
+    expected = LinearRegression().fit(*gdcore.read_table(files, "y"))
+    stream = gdcore.scan_table(files, "y")
+    stream.load()
+    monkeypatch.delattr("gdcore.readers.cache.Cache.read")
+    monkeypatch.delattr("gdcore.readers.spool.Spool._grow")
+    np.testing.assert_allclose(LinearRegression().fit(stream).predict(stream), expected.predict(frame), atol=1e-9)
+    if not text:
+        scaled = np.vstack([X for X, _ in gdcore.StandardScaler().fit_transform(stream).parts()])
+        np.testing.assert_allclose(scaled.std(axis=0), 1)

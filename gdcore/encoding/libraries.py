@@ -1,4 +1,4 @@
-"""The columns of pandas, Polars and Arrow, read where they lie."""
+"""The columns of pandas, Polars, Arrow and a stream's cache, read where they lie."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import numpy as np
 from gdcore.encoding.levels import Level, level_names
 from gdcore.encoding.numbering import Numbered, from_codes, is_missing, number_texts, objects
 from gdcore.encoding.series import Frame, Order, Series
+from gdcore.readers.stored import StoredRows, StoredText
 
 FEW_ROWS = 8192  # Polars spells out so many categories in the time that it takes to start on their codes
 
@@ -31,6 +32,8 @@ def as_frame(X: Any, name: str = "X") -> Frame | None:
         return PolarsFrame(X, name)
     if is_a(X, "pyarrow", "Table", "RecordBatch"):
         return ArrowFrame(X, name)
+    if isinstance(X, StoredRows):
+        return StoredFrame(X, name)
     return as_frame(_unwrapped(nw.from_native(X)), name) if nw.dependencies.is_into_dataframe(X) else None
 
 
@@ -42,6 +45,8 @@ def as_series(y: Any) -> Series | None:
         return PolarsSeries(y)
     if is_a(y, "pyarrow", "ChunkedArray", "Array"):
         return ArrowSeries(y if hasattr(y, "chunks") else sys.modules["pyarrow"].chunked_array([y]))
+    if isinstance(y, StoredText):
+        return StoredSeries(y)
     return as_series(_unwrapped(nw.from_native(y, series_only=True))) if nw.dependencies.is_into_series(y) else None
 
 
@@ -102,6 +107,34 @@ class ArrowFrame(LibraryFrame):
         return f"X.drop_columns({labels})"
 
 
+class StoredFrame(LibraryFrame):
+    def __init__(self, native: StoredRows, name: str) -> None:
+        series = [as_series(column) or Series(column) for column in native.columns.values()]
+        self._hold(series, list(native.columns), native, name)
+
+    def whole(self, dtype: np.dtype[Any], order: Order) -> np.ndarray | None:
+        numbers = self.native.numbers
+        return numbers if (numbers.dtype, numbers.shape) == (dtype, self.shape) else None
+
+
+class Categories(Series):
+    """Text that is numbered already."""
+
+    def is_text(self) -> bool:
+        return True
+
+    def _read(self) -> tuple[np.ndarray, None]:
+        return _spelt_out(self.numbered()), None
+
+
+class StoredSeries(Categories):
+    def __init__(self, text: StoredText) -> None:
+        self.native, self.dtype, self._levels = text.codes, None, text.levels
+
+    def _number(self) -> Numbered:
+        return from_codes(self.native, self._levels, _to_objects)
+
+
 def _from_pandas(array: Any) -> Series:
     if isinstance(array.dtype, np.dtype) or is_a(array, "pandas.arrays", "NumpyExtensionArray"):
         array = np.asarray(array)
@@ -126,15 +159,9 @@ class PandasObjects(Series):
             return False
 
 
-class PandasCategories(Series):
-    def is_text(self) -> bool:
-        return True
-
+class PandasCategories(Categories):
     def declared_levels(self) -> tuple[Level, ...]:
         return level_names(np.asarray(self.native.categories))
-
-    def _read(self) -> tuple[np.ndarray, None]:
-        return _spelt_out(self.numbered()), None
 
     def _number(self) -> Numbered:
         return from_codes(self.native.codes, self.native.categories, np.asarray)

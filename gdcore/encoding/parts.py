@@ -15,6 +15,7 @@ from gdcore.encoding.arrays import as_weights
 from gdcore.encoding.frames import Table, as_table
 from gdcore.encoding.targets import Labels, as_targets, read_labels
 from gdcore.readers import Stream
+from gdcore.readers.stream import as_stored
 from gdcore.sources.source import MemorySource, Source
 from gdcore.sources.stream import StreamSource
 from gdcore.threads import thread_count
@@ -110,7 +111,7 @@ def open_parts(
 def _stream_parts(stream: Stream, weights: np.ndarray | None, mixed: bool, needs_y: str | None) -> Source[Part]:
     def parts() -> Iterator[Part]:
         start = 0
-        for X, y in stream.parts():
+        for X, y in as_stored(stream).parts():
             if needs_y and y is None:
                 raise ValueError(f"{needs_y} needs a target, but the stream was opened with target=None.")
             stop = start + X.shape[0]

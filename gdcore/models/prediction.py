@@ -15,6 +15,7 @@ from gdcore.encoding.parts import is_dask, open_parts, threads_for
 from gdcore.fitted import Fitted, LinearMap
 from gdcore.models.options import Options
 from gdcore.readers import Stream
+from gdcore.readers.stream import as_stored
 
 
 def recorded(field: str) -> Any:
@@ -68,7 +69,7 @@ class Predictor(Options):
         if not isinstance(stream, Stream):
             raise TypeError(f"predict_batches takes a Stream, not {type(stream).__name__}. Use predict.")
         linear_map, start = self._map(stream), 0
-        for X, kept in stream.parts_with(keep):
+        for X, kept in as_stored(stream).parts_with(keep):
             predictions = self._prediction_columns(linear_map, as_table(X), start)
             if clashes := [name for name in kept.columns if name in predictions]:
                 raise ValueError(f"keep lists {clashes[0]!r}, which is also the name of a prediction.")

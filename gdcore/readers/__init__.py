@@ -12,6 +12,7 @@
     names, columns      what a column is called; what type it has
     table               one table from many files
     cache, stream       the parsed table on disk; views of it
+    spool, stored       arrays on disk; the cache's own arrays, which estimators read
     prefetch            reading ahead in a thread
     split               `train_test_split`
 

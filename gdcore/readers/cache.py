@@ -16,10 +16,11 @@ from gdcore.readers.columns import Column, DroppedColumn, TypedRows
 from gdcore.readers.options import ReadOptions
 from gdcore.readers.paths import Files, check_unchanged
 from gdcore.readers.spool import Spool
+from gdcore.readers.stored import StoredRows, StoredText
 from gdcore.readers.table import FileTable, OnProgress, complete_rows, frame, height, join, parse
 
 Selection = slice | np.ndarray  # rows of a part
-Reader = Callable[[Selection], pl.Series]
+Reader = Callable[[Selection], np.ndarray | StoredText | pl.Series]
 
 # The least in a part, and half the most. It dwarfs the cost of a call, and fits any memory.
 PART_BYTES = 12 << 20
@@ -70,6 +71,20 @@ class Cache:
         self._check_open()
         return _read(self.table, [(self._parts[part], rows[part]) for part in rows], keep)
 
+    def read_stored(self, number: int, rows: Selection, keep: Sequence[Column] | None) -> tuple[StoredRows, Any]:
+        """What `read` gives of one part, with the features and a single target as they are stored."""
+        self._check_open()
+        table, part = self.table, self._parts[number]
+        rows, numeric = part.shown(rows), [column for column in table.features if column.is_numeric]
+        matrix = part.numbers(rows, numeric)
+        numbers = {column: values for column, values in zip(numeric, matrix, strict=True) if not column.stays_integer}
+        X = StoredRows(
+            {c.name: numbers[c] if c in numbers else part.stored(rows, c, True) for c in table.features}, matrix.T
+        )
+        if keep is None and not isinstance(table.options.target, tuple | None):
+            return X, part.stored(rows, table.targets[0])
+        return X, _rest(table, [(part, rows)], keep)
+
     def close(self) -> None:
         with self._lock:
             self._closed = True
@@ -108,7 +123,7 @@ class _CachedPart:
 
     def __init__(self, rows: TypedRows, table: FileTable, spool: Spool) -> None:
         self.n_rows = height(rows)
-        self.visible: Callable[[], np.ndarray] | None = None  # the rows that drop_missing leaves
+        self.visible: np.ndarray | None = None  # the rows that drop_missing leaves
         self.with_nulls = {c for c in table.features if rows[c].has_nulls() or not c.is_numeric}
         self._numeric = [column for column in table.features if column.is_numeric]
         matrix = np.empty((self.n_rows, len(self._numeric)), table.options.dtype, order="F")
@@ -126,9 +141,12 @@ class _CachedPart:
             for column, values in others.items()
         }
 
+    def shown(self, rows: Selection) -> Selection:
+        return rows if self.visible is None else self.visible[rows]
+
     def numbers(self, rows: Selection, numeric: list[Column]) -> np.ndarray:
         """An array with a row for each of the table's numeric features."""
-        stored = self._matrix().T
+        stored = self._matrix.T
         stored = stored[:, rows] if isinstance(rows, slice) else stored.take(rows, axis=1)
         if len(numeric) == len(self._numeric):
             return stored
@@ -138,21 +156,32 @@ class _CachedPart:
         numbers[[column in known for column in numeric]] = stored
         return numbers
 
-    def values(self, rows: Selection, column: Column) -> pl.Series:
-        """One column, as it was parsed."""
+    def stored(self, rows: Selection, column: Column, as_feature: bool = False) -> Any:
+        """One column as it lies in the spool if that is its final type, and otherwise `finished`."""
+        values = self._values(rows, column)
+        if isinstance(values, StoredText) and column.finish(values.levels).dtype == pl.String:
+            return values
+        if isinstance(values, np.ndarray) and (values.dtype.kind == "f") == (column.kind == "float"):
+            return values
+        return self.finished(rows, column, as_feature)
+
+    def finished(self, rows: Selection, column: Column, as_feature: bool = False) -> pl.Series:
+        values = self._values(rows, column)
+        if isinstance(values, StoredText):
+            return column.finish(values.levels, as_feature)[values.codes]
+        return column.finish(pl.Series(values, nan_to_null=True), as_feature)
+
+    def _values(self, rows: Selection, column: Column) -> np.ndarray | StoredText | pl.Series:
         if column in self._readers:
             return self._readers[column](rows)
-        return pl.Series(self._matrix()[rows, self._numeric.index(column)], nan_to_null=True)
+        return self._matrix[rows, self._numeric.index(column)]
 
 
-def _read(
-    table: FileTable, pieces: list[tuple[_CachedPart, Selection]], keep: Sequence[Column] | None
-) -> tuple[pl.DataFrame, Any]:
-    pieces = [(part, rows if part.visible is None else part.visible()[rows]) for part, rows in pieces]
+Pieces = list[tuple[_CachedPart, Selection]]
 
-    def finished(column: Column, as_feature: bool = False) -> pl.Series:
-        return pl.concat([column.finish(part.values(rows, column), as_feature) for part, rows in pieces])
 
+def _read(table: FileTable, pieces: Pieces, keep: Sequence[Column] | None) -> tuple[pl.DataFrame, Any]:
+    pieces = [(part, part.shown(rows)) for part, rows in pieces]
     numeric = [column for column in table.features if column.is_numeric]
     arrays = [part.numbers(rows, numeric) for part, rows in pieces]
     numbers = dict(zip(numeric, arrays[0] if len(arrays) == 1 else np.hstack(arrays), strict=True))
@@ -160,24 +189,29 @@ def _read(
     X = {
         c: pl.Series(numbers[c], nan_to_null=c in with_nulls)
         if c in numbers and not c.stays_integer
-        else finished(c, True)
+        else pl.concat(part.finished(rows, c, True) for part, rows in pieces)
         for c in table.features
     }
-    rest = {column: finished(column) for column in (table.targets if keep is None else keep)}
-    return frame(X), table.target(rest) if keep is None else frame(rest)
+    return frame(X), _rest(table, pieces, keep)
+
+
+def _rest(table: FileTable, pieces: Pieces, keep: Sequence[Column] | None) -> Any:
+    columns = table.targets if keep is None else keep
+    rest = {column: pl.concat(part.finished(rows, column) for part, rows in pieces) for column in columns}
+    return table.target(rest) if keep is None else frame(rest)
 
 
 def _store(values: pl.Series, spool: Spool) -> Reader:
-    """Store numbers as an array, and text as an array of codes into its distinct values."""
+    """Store numbers as an array, and text as codes into its sorted values, which are mostly a model's codes too."""
     if values.dtype.is_integer() and values.has_nulls():
         return _store_whole(values, spool)
     if values.dtype.is_numeric():
-        array = spool.add(values.to_numpy())
-        return lambda rows: pl.Series(array()[rows], nan_to_null=True)
-    distinct = values.drop_nulls().unique()
-    codes = spool.add(values.cast(pl.Enum(distinct)).to_physical().cast(pl.UInt32).fill_null(len(distinct)).to_numpy())
-    levels = _store_whole(distinct.extend_constant(None, 1), spool)
-    return lambda rows: levels(codes()[rows])
+        return spool.add(values.to_numpy()).__getitem__
+    distinct = values.unique().sort(nulls_last=True)
+    numbers = values.cast(pl.Enum(distinct.drop_nulls())).to_physical().cast(pl.UInt32).fill_null(distinct.count())
+    codes = spool.add(numbers.to_numpy().astype(np.min_scalar_type(len(distinct))))
+    levels = _store_whole(distinct, spool)
+    return lambda rows: StoredText(levels(slice(None)), codes[rows])
 
 
 def _store_whole(values: pl.Series, spool: Spool) -> Reader:
@@ -185,4 +219,4 @@ def _store_whole(values: pl.Series, spool: Spool) -> Reader:
     buffer = io.BytesIO()
     values.to_frame("values").write_ipc(buffer)
     data = spool.add(np.frombuffer(buffer.getbuffer(), np.uint8))
-    return lambda rows: pl.read_ipc(data().tobytes()).to_series()[rows]
+    return lambda rows: pl.read_ipc(data.tobytes()).to_series()[rows]

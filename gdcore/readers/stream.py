@@ -53,6 +53,7 @@ class Stream:
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
         self._is_view = False
+        self._as_stored = False  # whether parts come from the cache without Polars
         self._functions: tuple[Callable[[Any], Any], ...] = ()
         # For a share of the rows: how many it has of each part, and a function that says which.
         self._share: tuple[list[int], Callable[[int], np.ndarray]] | None = None
@@ -148,10 +149,8 @@ class Stream:
         view._share = (lengths, choose if share is None else lambda part: share[1](part)[choose(part)])
         return view
 
-    def _read(self, rows: dict[int, Selection], keep: list[Column] | None) -> tuple[pl.DataFrame, Any]:
-        if self._share is not None:
-            rows = {part: self._share[1](part)[rows[part]] for part in rows}
-        return self._cache.read(rows, keep)
+    def _selected(self, part: int, rows: Selection) -> Selection:
+        return rows if self._share is None else self._share[1](part)[rows]
 
     def _mapped(self, X: Any) -> Any:
         for function in self._functions:
@@ -161,7 +160,8 @@ class Stream:
     def _parts(self, lengths: list[int], keep: list[Column] | None) -> Iterator[tuple[Any, Any]]:
         for part, length in enumerate(lengths):
             if length:
-                X, rest = self._read({part: slice(None)}, keep)
+                rows, cache = self._selected(part, slice(None)), self._cache
+                X, rest = cache.read_stored(part, rows, keep) if self._as_stored else cache.read({part: rows}, keep)
                 yield self._mapped(X), rest
 
     def _batches(
@@ -179,9 +179,16 @@ class Stream:
         ranges: dict[int, list[np.ndarray]] = {}
         for part, start, stop in sorted(slices):
             ranges.setdefault(part, []).append(np.arange(start, stop))
-        X, y = self._read({part: np.concatenate(ranges[part]) for part in ranges}, None)
+        X, y = self._cache.read({part: self._selected(part, np.concatenate(ranges[part])) for part in ranges}, None)
         n_rows = sum(stop - start for _, start, stop in slices)
         if rng is not None:
             order = rng.permutation(n_rows)
             X, y = X[order] if X.width else X, None if y is None else y[order]
         return self._mapped(X), y, n_rows
+
+
+def as_stored(stream: Stream) -> Stream:
+    """A view whose parts are `StoredRows`, unless a user's function is waiting for Polars frames."""
+    view = stream._view()
+    view._as_stored |= not stream._functions
+    return view

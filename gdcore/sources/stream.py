@@ -51,8 +51,8 @@ class StreamSource(Source[Item]):
 
 
 def _spooled(block: Block, spool: Spool) -> Callable[[], Block]:
-    """Write out what is not on disk already, and return a function that maps the block back."""
+    """Write out what the cache does not hold. Each visit gets a new block, so that its working memory goes."""
     arrays, rebuild = block.X.arrays()
-    matrix, start = [spool.add(array) for array in arrays], block.start
+    arrays, start = [spool.add(array) for array in arrays], block.start
     y, weights = (None if array is None else spool.add(array) for array in (block.y, block.weights))
-    return lambda: Block(rebuild(*(part() for part in matrix)), y and y(), weights and weights(), start)
+    return lambda: Block(rebuild(*arrays), y, weights, start)

@@ -17,6 +17,7 @@ from gdcore.encoding.parts import is_dask, open_parts, threads_for
 from gdcore.encoding.survey import plain_columns
 from gdcore.estimator import TableEstimator
 from gdcore.readers import Stream
+from gdcore.readers.stream import as_stored
 from gdcore.sources.block import Block
 from gdcore.sources.source import Source
 
@@ -53,7 +54,7 @@ class Transformer(TransformerMixin, TableEstimator):
             return function(as_table(part), start)
 
         if isinstance(X, Stream):
-            return X.map_features(partial(counting_from_here, compute))
+            return as_stored(X).map_features(partial(counting_from_here, compute))
         if is_dask(X):
             from gdcore.encoding.partitions import float_type, map_lazily
 

@@ -4,7 +4,6 @@ import os
 import tempfile
 
 import numpy as np
-import polars as pl
 import pytest
 
 from gdcore.readers import spool as spool_module
@@ -17,7 +16,7 @@ GRID = np.arange(15.0).reshape(3, 5)
 def test_a_view_equals_its_array_and_is_aligned_and_read_only(tmp_path, array):
     spool = Spool(tmp_path)
     spool.add(np.ones(3, np.uint8))
-    view = spool.add(array)()
+    view = spool.add(array)
     np.testing.assert_array_equal(view, array, strict=True)
     assert np.isfortran(view) == np.isfortran(array)
     assert view.ctypes.data % 64 == 0 and not view.flags.writeable
@@ -25,11 +24,11 @@ def test_a_view_equals_its_array_and_is_aligned_and_read_only(tmp_path, array):
 
 def test_an_array_from_a_spool_is_not_written_again():
     first, second = Spool(None), Spool(None)
-    mapped = first.add(GRID.T)()
-    view = second.add(pl.from_numpy(mapped).to_numpy())
+    mapped = first.add(GRID.T)
+    view = second.add(mapped.T[1:].T)
     first.close()
-    assert np.shares_memory(view(), mapped)
-    np.testing.assert_array_equal(view(), GRID.T)
+    assert np.shares_memory(view, mapped)
+    np.testing.assert_array_equal(view, GRID.T[:, 1:])
 
 
 def test_many_arrays_need_few_descriptors(monkeypatch):
@@ -37,19 +36,18 @@ def test_many_arrays_need_few_descriptors(monkeypatch):
         pytest.skip("descriptors cannot be counted here")
     monkeypatch.setattr(spool_module, "FIRST_SEGMENT_BYTES", 1)
     before, spool = len(os.listdir("/dev/fd")), Spool(None)
-    views = [spool.add(np.full(500, number))() for number in range(2000)]
+    views = [spool.add(np.full(500, number)) for number in range(2000)]
     assert len(os.listdir("/dev/fd")) - before < 20
     assert all((view == number).all() for number, view in enumerate(views))
 
 
 def test_views_outlive_the_spool():
     spool = Spool(None)
-    get = spool.add(GRID)
-    view = get()
+    view = spool.add(GRID)
     spool.close()
     assert view.sum() == 105
     with pytest.raises(ValueError, match="closed"):
-        get()
+        spool.add(GRID)
 
 
 def test_a_full_disk_names_the_folder_and_the_option(tmp_path, monkeypatch):
