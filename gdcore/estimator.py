@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any, ClassVar, Self
+
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
@@ -12,6 +14,23 @@ from gdcore.encoding.columns import Columns
 
 class TableEstimator(BaseEstimator):
     _learnt_columns: Columns
+    # What to write in place of the parameters of scikit-learn's that gdcore lacks.
+    _equivalents: ClassVar[dict[str, str]] = {"n_jobs": "Use n_threads, whose default of None takes every core."}
+
+    def __new__(cls, *arguments: Any, **parameters: Any) -> Self:
+        cls._refuse_foreign(parameters, TypeError)
+        return super().__new__(cls)
+
+    def set_params(self, **parameters: Any) -> Self:
+        """Set parameters by name, as in scikit-learn."""
+        self._refuse_foreign(parameters, ValueError)
+        return super().set_params(**parameters)
+
+    @classmethod
+    def _refuse_foreign(cls, parameters: dict[str, Any], error: type[Exception]) -> None:
+        if foreign := [name for name in parameters if name in cls._equivalents and name not in cls._get_param_names()]:
+            advice = " ".join(dict.fromkeys(cls._equivalents[name] for name in foreign))
+            raise error(f"{cls.__name__} has no parameter {' or '.join(map(repr, foreign))}. {advice}")
 
     def _check_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():

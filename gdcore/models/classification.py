@@ -16,6 +16,7 @@ from gdcore.encoding.frames import Table, in_precision_of
 from gdcore.encoding.messages import warn
 from gdcore.encoding.parts import Part
 from gdcore.fitted import LinearMap
+from gdcore.models.equivalents import OF_CLASSIFIERS
 from gdcore.models.model import Model
 from gdcore.models.options import PARAMETERS
 from gdcore.models.prediction import recorded
@@ -35,6 +36,7 @@ class Classifier(ClassifierMixin, Model):
     classes_ = recorded("classes")
     _sigmoid_for_two = True
     _is_penalised = True
+    _equivalents = OF_CLASSIFIERS
 
     def partial_fit(self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None) -> Self:
         """One pass of gradient descent over these rows, going on from the last.

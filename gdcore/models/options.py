@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags, check_random_state
 
 from gdcore.estimator import TableEstimator
+from gdcore.models.equivalents import OF_A_MEAN_LOSS
 from gdcore.schedules import ReduceOnPlateau
 
 PARAMETERS = """Parameters
@@ -130,6 +131,8 @@ class Options(TableEstimator):
     warm_start: bool = False
     n_threads: int | None = None
     verbose: bool = False
+
+    _equivalents = OF_A_MEAN_LOSS
 
     def _check_options(self) -> None:
         for name, (is_valid, wanted) in _RULES.items():

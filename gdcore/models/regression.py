@@ -15,6 +15,7 @@ from gdcore.encoding.parts import Part
 from gdcore.encoding.targets import read_numbers
 from gdcore.fitted import LinearMap
 from gdcore.matrices import Dense, Moments
+from gdcore.models.equivalents import OF_LEAST_SQUARES
 from gdcore.models.model import Model
 from gdcore.models.options import PARAMETERS
 from gdcore.models.training import Targets
@@ -37,6 +38,8 @@ class LinearRegression(RegressorMixin, Model):
     >>> model.coef_.round(9), float(model.intercept_.round(9))
     (array([3.]), 7.0)
     """
+
+    _equivalents = OF_LEAST_SQUARES
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """One pass of gradient descent over these rows, going on from the last."""

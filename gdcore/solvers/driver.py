@@ -88,6 +88,8 @@ def drive(solver: Solver, watch: Watch) -> Run:
                     ("max_iter", state.iteration >= last_iteration),
                 ):
                     if has_come:
+                        if bar is not None:
+                            bar.total = bar.n  # the limit was only a bound
                         return run._replace(ending=str(ending))
     except KeyboardInterrupt:
         if not len(run.history):
@@ -97,6 +99,7 @@ def drive(solver: Solver, watch: Watch) -> Run:
 
 def _show(bar: Any, table: np.ndarray) -> None:
     loss, rate, _, val_loss = table[:, -1]
-    figures = f"loss={loss:.6g}, rate={rate:.3g}" + ("" if np.isnan(val_loss) else f", val_loss={val_loss:.6g}")
+    figures = f"loss={loss:.6g}" + (f", rate={rate:.3g}" if rate else "")  # 0 is an iteration that only checks
+    figures += "" if np.isnan(val_loss) else f", val_loss={val_loss:.6g}"
     bar.set_postfix_str(figures, refresh=False)
     bar.update(table.shape[1])
