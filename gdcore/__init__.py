@@ -9,7 +9,7 @@ from gdcore import _native, kernels
 from gdcore.models import LinearRegression, LogisticRegression, SoftmaxRegression
 from gdcore.readers import Stream, read_table, scan_table, train_test_split
 from gdcore.reports import Diagnosis, DivergenceError
-from gdcore.saving import load, save
+from gdcore.saving import load, save, to_onnx
 from gdcore.schedules import (
     CosineDecay,
     ExponentialDecay,
@@ -48,6 +48,7 @@ __all__ = [
     "read_table",
     "save",
     "scan_table",
+    "to_onnx",
     "train_test_split",
 ]
 

@@ -10,7 +10,7 @@ import numpy as np
 from gdcore.encoding.columns import Columns
 from gdcore.encoding.faults import checked_moments
 from gdcore.encoding.frames import Table
-from gdcore.matrices import DOUBLE, Arithmetic, matrix_of
+from gdcore.matrices import DOUBLE, Arithmetic, Moments, matrix_of
 from gdcore.objective import Loss
 from gdcore.reports import Diagnosis
 from gdcore.solvers.history import History
@@ -39,11 +39,20 @@ class Fitted:
     state: State  # what a warm start goes on from
     weight_seen: float  # of the rows, over all calls of partial_fit
 
+    @property
+    def moments(self) -> Moments | None:
+        """Of the encoded training rows, if the fit measured them."""
+        return self.state.memory.get("moments")
+
     def parameters(self) -> np.ndarray:
         """A fresh row of weights and then the intercept, for each output."""
-        parameters = np.empty((self.loss.outputs, self.columns.width + 1))
-        parameters[:, :-1], parameters[:, -1] = self.coef, self.intercept
-        return parameters
+        return _joined(self.coef, self.intercept, self.loss.outputs, self.columns.width)
+
+
+def _joined(coef: np.ndarray, intercept: Any, outputs: int, width: int) -> np.ndarray:
+    parameters = np.empty((outputs, width + 1))
+    parameters[:, :-1], parameters[:, -1] = coef, intercept
+    return parameters
 
 
 class LinearMap(NamedTuple):
@@ -52,20 +61,21 @@ class LinearMap(NamedTuple):
     owner: str
     columns: Columns
     loss: Loss
-    parameters: np.ndarray
+    coef: np.ndarray  # a row for each output
+    intercept: np.ndarray
     precise: bool
     threads: int
     remedies: str  # for a missing value
 
     def apply(self, table: Table, start: int, prediction: int) -> np.ndarray:
         X = matrix_of(self.columns.encode(self.columns.match(table, self.owner), start), self.threads)
-        block = Block(X, start=start)
-        out, finite = block.passes(self.loss, DOUBLE if self.precise else AS_STORED).predict(
-            self.parameters, prediction
-        )
+        narrow, used = X.narrowed()
+        parameters = _joined(self.coef[:, used], self.intercept, self.loss.outputs, narrow.shape[1])
+        block = Block(narrow)
+        out, finite = block.passes(self.loss, DOUBLE if self.precise else AS_STORED).predict(parameters, prediction)
         if not finite:
-            checked_moments(MemorySource(block), self.columns, self.remedies)
-            out, finite = block.passes(self.loss, DOUBLE).predict(self.parameters, prediction)
+            checked_moments(MemorySource(Block(X, start=start)), self.columns, self.remedies)
+            out, finite = block.passes(self.loss, DOUBLE).predict(parameters, prediction)
             if not finite:
                 raise ValueError(f"The scores of {self.owner} overflow on X, or its weights are not finite.")
         return out

@@ -13,7 +13,9 @@ ROOT = Path(__file__).parent.parent
 PAGES = {page.name: page for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 
 
-@pytest.mark.parametrize("name", ["README.md", "api.md", "migrating.md", "model-file.md", "scaling.md", "tables.md"])
+@pytest.mark.parametrize(
+    "name", ["README.md", "api.md", "migrating.md", "model-file.md", "scaling.md", "serving.md", "tables.md"]
+)
 def test_the_python_blocks_run(name, tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", PAGES[name].read_text(encoding="utf-8"), re.DOTALL)
     (tmp_path / "page.py").write_text("\n".join(blocks), encoding="utf-8")

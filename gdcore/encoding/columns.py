@@ -50,12 +50,13 @@ class Columns:
         return widths
 
     @cached_property
-    def _firsts(self) -> np.ndarray:
+    def firsts(self) -> np.ndarray:
+        """Where each starts among the encoded columns."""
         return np.cumsum(self.widths) - self.widths
 
     def encoded_name(self, slot: int) -> str:
-        position = int(np.searchsorted(self._firsts, slot, side="right")) - 1
-        return self._names_of(position)[slot - self._firsts[position]]
+        position = int(np.searchsorted(self.firsts, slot, side="right")) - 1
+        return self._names_of(position)[slot - self.firsts[position]]
 
     def encoded_label(self, slot: int) -> str:
         """How a message refers to an encoded column."""
@@ -85,6 +86,8 @@ class Columns:
                     f"X lacks the column {listed(absent)} that {owner} was fitted with. It has {listed(names)}."
                 )
             return table.select([given[name] for name in learnt])
+        if learnt is None and names is not None and not table.is_ordered:
+            raise ValueError(f"X is records, but {owner} was fitted without column names. Pass rows of values.")
         if table.shape[1] != self.count:
             raise ValueError(
                 f"X has {table.shape[1]} features, but {owner} is expecting {self.count} features as input."

@@ -8,6 +8,7 @@ import numpy as np
 
 from gdcore.encoding.arrays import as_matrix
 from gdcore.encoding.libraries import as_frame, is_a
+from gdcore.encoding.records import as_records
 from gdcore.encoding.series import Frame
 
 Table = Any  # an array, a CSR matrix or a Frame
@@ -17,6 +18,8 @@ _EXACT_IN_FLOAT32 = {np.dtype(name) for name in ("float32", "bool", "int8", "uin
 
 def as_table(X: Any, mixed: bool = False) -> Table:
     """With `mixed`, some columns of an array are categorical, and may hold text."""
+    if (records := as_records(X)) is not None:
+        return records
     if not isinstance(X, np.ndarray | list | tuple):
         if (frame := X if isinstance(X, Frame) else as_frame(X)) is not None:
             return frame

@@ -11,8 +11,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from gdcore.encoding.levels import Level, level_names
-from gdcore.encoding.numbering import Numbered, from_codes, is_missing, number_texts, objects
-from gdcore.encoding.series import Frame, Order, Series
+from gdcore.encoding.numbering import Numbered, from_codes, number_texts, objects
+from gdcore.encoding.series import Frame, Objects, Order, Series
 from gdcore.readers.stored import StoredRows, StoredText
 
 FEW_ROWS = 8192  # Polars spells out so many categories in the time that it takes to start on their codes
@@ -138,25 +138,12 @@ class StoredSeries(Categories):
 def _from_pandas(array: Any) -> Series:
     if isinstance(array.dtype, np.dtype) or is_a(array, "pandas.arrays", "NumpyExtensionArray"):
         array = np.asarray(array)
-        return PandasObjects(array) if array.dtype.kind == "O" else Series(array)
+        return Objects(array) if array.dtype.kind == "O" else Series(array)
     if is_a(array, "pandas", "Categorical"):
         return PandasCategories(array)
     if is_a(array, "pandas.arrays", "ArrowExtensionArray"):
         return ArrowSeries(array.__arrow_array__())
     return PandasExtension(array)
-
-
-class PandasObjects(Series):
-    def is_text(self) -> bool:
-        """Whether all that it holds is text, which is also so if it holds nothing."""
-
-        def fits(value: Any) -> bool:
-            return isinstance(value, str) or (np.ndim(value) == 0 and is_missing(value))
-
-        try:
-            return fits(self.native[0]) and all(map(fits, self.numbered().values.tolist()))
-        except TypeError:  # lists, or others that have no hash
-            return False
 
 
 class PandasCategories(Categories):

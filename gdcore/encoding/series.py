@@ -91,8 +91,25 @@ class Series:
         return number(*self._read())
 
 
+class Objects(Series):
+    """Python objects in a frame."""
+
+    def is_text(self) -> bool:
+        """Whether all that it holds is text, which is also so if it holds nothing."""
+
+        def fits(value: Any) -> bool:
+            return isinstance(value, str) or (np.ndim(value) == 0 and is_missing(value))
+
+        try:
+            return fits(self.array()[0]) and all(map(fits, self.numbered().values.tolist()))
+        except TypeError:  # lists, or others that have no hash
+            return False
+
+
 class Frame:
     """Columns of one length. Unless they come from an array, they have labels."""
+
+    is_ordered = True  # whether its columns may be taken by position
 
     def __init__(self, series: list[Series], labels: list[Any] | None, rows: int, native: Any = None) -> None:
         self.series, self.labels, self.shape, self.native = series, labels, (rows, len(series)), native

@@ -16,6 +16,7 @@ from gdcore.matrices.moments import Moments
 from gdcore.matrices.passes import Arithmetic
 
 QUICK_CORE = 320  # columns, which are factored in about a millisecond
+NARROWING_COST, NARROWING_ROW_COST = 10_000, 200  # for a category and for each row of it, in weights copied
 FREE_CELLS = 1 << 22  # of the levels' lines in a Gram matrix; beyond this they may not outgrow the rows
 
 
@@ -60,6 +61,28 @@ class Coded(Matrix):
         out[numeric[kept]] = out[:size, numeric[kept]].T
         out[np.ix_(numeric[kept], numeric[kept])] = products[np.ix_(kept, kept)]
         return out
+
+    def terms(self, weights: np.ndarray, means: np.ndarray) -> np.ndarray:
+        out = np.empty((self.shape[0], len(self.columns)), order="F")
+        for values, count, first, line in zip(self.columns, self.levels, self._firsts, out.T, strict=True):
+            if count:
+                own = weights[first : first + count]
+                line[:] = (np.append(own, 0) - own @ means[first : first + count])[values]
+            else:
+                line[:] = (values - means[first]) * weights[first]
+        return out
+
+    def narrowed(self) -> tuple[Coded, np.ndarray | slice]:
+        """A few rows hold few of many levels."""
+        if self.shape[1] < len(self.groups) * (NARROWING_COST + NARROWING_ROW_COST * self.shape[0]):
+            return self, slice(None)
+        columns, levels, used = [], [], []
+        for values, count, first in zip(self.columns, self.levels, self._firsts, strict=True):
+            kept = np.union1d(values[values < count] if count else [], [0]).astype(np.intp)  # never none
+            columns.append(kept.searchsorted(values).astype(values.dtype) if count else values)
+            levels.append(count and len(kept))
+            used.append(first + kept)
+        return Coded(columns, levels, self.threads), np.concatenate(used)
 
     def partitions(self, cells: int) -> list[Partition]:
         """The smaller categories join the columns of numbers in the core: as many as are quick, or all but one."""

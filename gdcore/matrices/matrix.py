@@ -74,6 +74,14 @@ class Matrix(ABC):
         passes.kernels.transpose_dot(passes.native, out)
         return out
 
+    def terms(self, weights: np.ndarray, means: np.ndarray) -> np.ndarray:
+        """``(X - means) * weights``, with each group's columns summed into one."""
+        return (self.to_array() - means) * weights
+
+    def narrowed(self) -> tuple[Self, np.ndarray | slice]:
+        """The matrix without empty columns, if that saves time; and the columns that are left."""
+        return self, slice(None)
+
     def squared_lengths(self, factors: np.ndarray, arithmetic: Arithmetic) -> np.ndarray:
         """``1 + (X - shift) ** 2 @ factors``, to float32's digits."""
         passes = Passes(self, None, 1, arithmetic, Labelling())

@@ -18,8 +18,8 @@ from gdcore.encoding.parts import Part, open_parts, threads_for
 from gdcore.encoding.survey import learn_columns
 from gdcore.encoding.targets import in_learnt_order, target_names
 from gdcore.fitted import Fitted
+from gdcore.models.explanation import Explainer
 from gdcore.models.penalties import factors_of, scales_of
-from gdcore.models.prediction import Predictor
 from gdcore.models.start import fresh_parameters, overwrite, resumed
 from gdcore.models.training import Targets, Training, Validation, encode_rows
 from gdcore.objective import Dataset, Objective, Penalty
@@ -48,7 +48,7 @@ class Progress(NamedTuple):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Model(Predictor):
+class Model(Explainer):
     _is_penalised = False  # whether l2="auto" is 1 / total weight
 
     def fit(

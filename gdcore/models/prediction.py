@@ -82,11 +82,13 @@ class Predictor(Options):
 
     def _map(self, X: Any) -> LinearMap:
         fitted, threads = self._fitted, threads_for(X, self.n_threads)
+        is_lazy = isinstance(X, Stream) or is_dask(X)
         return LinearMap(
             type(self).__name__,
             fitted.columns,
             fitted.loss,
-            fitted.parameters(),
+            np.array(fitted.coef, ndmin=2, copy=is_lazy or None),
+            np.array(fitted.intercept),
             fitted.precise,
             threads,
             MODEL_REMEDIES,

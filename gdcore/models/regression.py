@@ -53,7 +53,7 @@ class LinearRegression(RegressorMixin, Model):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R squared, averaged over the outputs."""
         linear_map = self._map(X)
-        outputs = len(linear_map.parameters)
+        outputs = linear_map.loss.outputs
 
         def measure(part: Part) -> Moments:
             targets = read_numbers(part.y, part.start)

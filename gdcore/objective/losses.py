@@ -20,6 +20,7 @@ class Loss(ABC):
 
     outputs: int = 1
 
+    link: ClassVar[str]  # the name of the function that takes a row's means to its scores
     is_quadratic: ClassVar[bool] = False
     # Coupled outputs compete: a row's Hessian is diag(p) - p p^T for its means p, and moving all alike does nothing.
     is_coupled: ClassVar[bool] = False
@@ -68,6 +69,7 @@ class Loss(ABC):
 class Squared(Loss):
     """``mean((z - y) ** 2)`` over the outputs."""
 
+    link = "identity"
     is_quadratic = True
 
     @property
@@ -104,6 +106,7 @@ class Squared(Loss):
 class Softmax(Loss):
     """``log(sum(exp(z))) - y . z``, the cross-entropy of ``p = exp(z) / sum(exp(z))``."""
 
+    link = "multinomial logit"
     is_coupled = True
 
     @property
@@ -139,6 +142,7 @@ class Softmax(Loss):
 class Sigmoid(Softmax):
     """``log(1 + exp(z)) - y z``: the softmax of two classes, the first of which scores 0."""
 
+    link = "logit"
     is_coupled = False
 
     @property

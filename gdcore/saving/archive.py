@@ -5,15 +5,13 @@ from __future__ import annotations
 import json
 import math
 import os
-import shutil
-import uuid
 import zipfile
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gdcore.saving.estimators import describe, rebuild
+from gdcore.saving.files import replacing
 
 FORMAT, VERSION = "gdcore", 2
 
@@ -40,20 +38,8 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
     except (TypeError, ValueError) as error:
         raise ValueError(f"Cannot save this {type(obj).__name__}, since it would not load: {error}") from error
     arrays["json"] = np.frombuffer(text.encode(), np.uint8)
-    target = Path(os.path.realpath(path))
-    partial = target.with_name(f".gdcore-{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("xb") as file:
-            np.savez(file, **arrays)
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, partial)
-        os.replace(partial, target)
-    except OSError as error:
-        raise OSError(error.errno, f"Cannot save: {error.strerror or error}", os.fspath(path)) from error
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as file:
+        np.savez(file, **arrays)
 
 
 def load(path: str | os.PathLike[str]) -> Any:

@@ -81,9 +81,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer):
 
     def transform(self, X: Any) -> Any:
         """The rows' coordinates; for a Stream or a Dask collection, lazily."""
-        columns, sizes = self._columns, self._sizes()
-        weights = self.components_ / np.where(sizes > 0, sizes, np.inf)[:, None]
-        return self._project(X, columns, weights, -weights @ self.mean_)
+        return self._project(X, self._columns, *self._projection())
 
     def inverse_transform(self, X: Any) -> Any:
         """The rows that have these coordinates. Columns named as `transform` names them go by name."""
@@ -154,12 +152,17 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer):
             return np.ones(self.n_components_)
         return np.sqrt(self.explained_variance_) * (np.arange(self.n_components_) < self._rank)
 
+    def _projection(self) -> tuple[np.ndarray, np.ndarray]:
+        """The weights and intercepts of `transform`."""
+        sizes = self._sizes()
+        weights = self.components_ / np.where(sizes > 0, sizes, np.inf)[:, None]
+        return weights, -weights @ self.mean_
+
     def _map(self, X: Any, columns: Columns, weights: np.ndarray, intercepts: np.ndarray) -> LinearMap:
-        parameters, threads = (
-            np.ascontiguousarray(np.column_stack([weights, intercepts])),
-            threads_for(X, self.n_threads),
+        threads = threads_for(X, self.n_threads)
+        return LinearMap(
+            "PCA", columns, Squared(len(weights)), weights, intercepts.copy(), True, threads, PLAIN_REMEDIES
         )
-        return LinearMap("PCA", columns, Squared(len(weights)), parameters, True, threads, PLAIN_REMEDIES)
 
     def _project(
         self, X: Any, columns: Columns, weights: np.ndarray, intercepts: np.ndarray, names: tuple[str, ...] = ()
