@@ -9,6 +9,7 @@ from gdcore import _native, kernels
 from gdcore.models import LinearRegression, LogisticRegression, SoftmaxRegression
 from gdcore.readers import Stream, read_table, scan_table, train_test_split
 from gdcore.reports import Diagnosis, DivergenceError
+from gdcore.reports.summary.table import Summary
 from gdcore.saving import load, save, to_onnx
 from gdcore.schedules import (
     CosineDecay,
@@ -42,6 +43,7 @@ __all__ = [
     "SoftmaxRegression",
     "StandardScaler",
     "Stream",
+    "Summary",
     "build_info",
     "kernels",
     "load",

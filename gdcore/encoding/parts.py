@@ -33,7 +33,7 @@ class Part:
 
     @classmethod
     def of(cls, X: Any, y: Any, weights: Any, start: int, mixed: bool) -> Part:
-        _check_indexes(X=X, y=y, sample_weight=weights)
+        check_indexes(X=X, y=y, sample_weight=weights)
         table = as_table(X, mixed)
         rows = table.shape[0]
         if y is not None and len(y := as_targets(y)) != rows:
@@ -57,7 +57,7 @@ class Part:
         return float(len(self) if self.weights is None else self.weights.sum())
 
 
-def _check_indexes(**given: Any) -> None:
+def check_indexes(**given: Any) -> None:
     """Rows are paired by position, which cannot be meant if pandas has the same rows in two orders."""
     pandas = sys.modules.get("pandas")
     kinds = getattr(pandas, "Series", ()), getattr(pandas, "DataFrame", ())

@@ -10,6 +10,7 @@ from itertools import accumulate
 from typing import Any, final
 
 import numpy as np
+from scipy import sparse
 
 from gdcore.matrices.matrix import Matrix, Partition
 from gdcore.matrices.moments import Moments
@@ -126,6 +127,14 @@ class Coded(Matrix):
         position = int(np.searchsorted(self._firsts, index, side="right")) - 1
         values = self.columns[position]
         return (values == index - self._firsts[position] if self.levels[position] else values).astype(np.float64)
+
+    def mixed(self, mixer: Any) -> Any:
+        def summed(values: np.ndarray, count: int) -> Any:
+            if not count:
+                return sparse.csr_array((mixer @ values)[:, None])
+            return sparse.csr_array((mixer.data, (mixer.indices, values)), (mixer.shape[0], count + 1))[:, :count]
+
+        return sparse.hstack(list(map(summed, self.columns, self.levels)), format="csr")
 
     def to_array(self) -> np.ndarray:
         pairs = zip(self.columns, self.levels, strict=True)

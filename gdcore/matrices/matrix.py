@@ -158,6 +158,10 @@ class Matrix(ABC):
         """One column, as floats."""
 
     @abstractmethod
+    def mixed(self, mixer: Any) -> Any:
+        """``mixer @ X`` in float64, for a CSC `mixer` with one entry a column. It is sparse unless X is dense."""
+
+    @abstractmethod
     def to_array(self) -> np.ndarray: ...
 
     @abstractmethod

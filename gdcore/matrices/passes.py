@@ -55,6 +55,12 @@ class Passes:
         out = np.empty(parameters.shape)
         return self.kernels.loss_and_gradient(self.native, parameters, out), out
 
+    def residuals(self, parameters: np.ndarray) -> np.ndarray:
+        """Weight times the loss's first derivative: a line for each output."""
+        lines = np.empty((self._outputs, self._rows), self._dtype)
+        self.kernels.loss_and_gradient(self.native, parameters, np.empty(parameters.shape), lines)
+        return lines
+
     def predict(self, parameters: np.ndarray, prediction: int = SCORES) -> tuple[np.ndarray, bool]:
         """A row of results for each row, and whether all their scores were finite."""
         width = self._outputs if prediction == SCORES else 1 if prediction == CLASS_NUMBERS else self._loss.mean_count

@@ -81,6 +81,9 @@ class Sparse(Matrix):
     def column(self, index: int) -> np.ndarray:
         return self.csr[:, [index]].toarray()[:, 0]
 
+    def mixed(self, mixer: Any) -> Any:
+        return mixer.tocsr() @ self.csr
+
     def to_array(self) -> np.ndarray:
         return self.csr.toarray()
 

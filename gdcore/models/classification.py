@@ -17,9 +17,9 @@ from gdcore.encoding.messages import warn
 from gdcore.encoding.parts import Part
 from gdcore.fitted import LinearMap
 from gdcore.models.equivalents import OF_CLASSIFIERS
-from gdcore.models.model import Model
 from gdcore.models.options import PARAMETERS
 from gdcore.models.prediction import recorded
+from gdcore.models.summarising import Summarised
 from gdcore.models.training import Targets
 from gdcore.objective import Sigmoid, Softmax
 from gdcore.sources.source import Source
@@ -30,7 +30,7 @@ CLASSIFIER_PARAMETERS = f"""{PARAMETERS}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Classifier(ClassifierMixin, Model):
+class Classifier(ClassifierMixin, Summarised):
     class_weight: Mapping[Any, float] | Literal["balanced"] | None = None
 
     classes_ = recorded("classes")

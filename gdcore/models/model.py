@@ -145,13 +145,21 @@ class Model(Explainer):
         """`seen` is the weight of the rows of earlier calls to partial_fit, and None for fit."""
         if not 0 < targets.weight < np.inf:
             raise ValueError(f"The weights must not all be zero, or overflow; their sum is {targets.weight}.")
+        known = self._columns if resumes else None
+        columns = learn_columns(parts, self.categorical, self.missing == "mean", known, online=seen is not None)
+        encoder = self._encoder(X, columns, targets, descends)
+        data, loss = encode_rows(parts, encoder, targets)
+        weight = (seen or 0.0) + targets.weight
+        objective = Objective(data, loss, self._penalty(data, encoder.columns, weight), bool(self.fit_intercept))
+        return Training(objective, encoder, targets, weight)
+
+    def _encoder(self, X: Any, columns: Columns, targets: Targets, descends: bool) -> Encoder:
         trained = None
         if not descends and targets.loss.is_coupled and targets.totals is not None and not targets.totals.all():
             trained = targets.totals > 0
-        known = self._columns if resumes else None
-        encoder = Encoder(
+        return Encoder(
             owner=type(self).__name__,
-            columns=learn_columns(parts, self.categorical, self.missing == "mean", known, online=seen is not None),
+            columns=columns,
             threads=threads_for(X, self.n_threads),
             order="F" if self.batch_size is None else "C",
             labels=targets.labels,
@@ -160,10 +168,6 @@ class Model(Explainer):
             soft=targets.soft,
             scale=targets.rows / targets.weight,
         )
-        data, loss = encode_rows(parts, encoder, targets)
-        weight = (seen or 0.0) + targets.weight
-        objective = Objective(data, loss, self._penalty(data, encoder.columns, weight), bool(self.fit_intercept))
-        return Training(objective, encoder, targets, weight)
 
     def _penalty(self, data: Dataset, columns: Columns, weight: float) -> Penalty:
         l2 = self.l2

@@ -16,15 +16,15 @@ from gdcore.encoding.targets import read_numbers
 from gdcore.fitted import LinearMap
 from gdcore.matrices import Dense, Moments
 from gdcore.models.equivalents import OF_LEAST_SQUARES
-from gdcore.models.model import Model
 from gdcore.models.options import PARAMETERS
+from gdcore.models.summarising import Summarised
 from gdcore.models.training import Targets
 from gdcore.objective import Squared
 from gdcore.sources.source import Source
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class LinearRegression(RegressorMixin, Model):
+class LinearRegression(RegressorMixin, Summarised):
     __doc__ = f"""Minimises ``mean((X @ coef_.T + intercept_ - y) ** 2) + l2 / 2 * sum(coef_ ** 2)``.
 
     The mean is over rows, by their weights, and over the columns of y. Where columns of X depend on one another,

@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
+import operator
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from gdcore.objective.dataset import Dataset
+from gdcore.sources.block import Block
 
 EPSILON = float(np.finfo(np.float64).eps)
 SINGLE_EPSILON = float(np.finfo(np.float32).eps)
+
+
+class Goodness(NamedTuple):
+    """Of a fit, where a row of weight w is the mean of w observations."""
+
+    deviance: float
+    log_likelihood: float | None
+    dispersion: float | None = None
 
 
 @dataclass(frozen=True)
@@ -24,6 +35,17 @@ class Loss(ABC):
     is_quadratic: ClassVar[bool] = False
     # Coupled outputs compete: a row's Hessian is diag(p) - p p^T for its means p, and moving all alike does nothing.
     is_coupled: ClassVar[bool] = False
+    ratio: ClassVar[str | None] = None  # what exp(weight) is called, if it means anything
+
+    @property
+    def has_dispersion(self) -> bool:
+        """Whether the variance of y has a factor that its mean does not settle."""
+        return False
+
+    @property
+    def is_canonical(self) -> bool:
+        """Whether the curvature is the same for any y, and so is the expected information."""
+        return True
 
     @property
     def mean_count(self) -> int:
@@ -52,6 +74,10 @@ class Loss(ABC):
         """How much of the way to the edge of its domain each row's dual variable goes, to first order, when the
         scores fall by `changes`. It is at most twice the largest change."""
 
+    def goodness(self, data: Dataset, total: float, pearson: np.ndarray, freedom: float | None) -> Goodness:
+        """From the summed loss, each output's sum of ``residual ** 2 / information``, and the rows less the rank."""
+        raise NotImplementedError
+
     def score_unit(self, data: Dataset) -> float:
         """A change of score that matters."""
         return 1.0
@@ -73,6 +99,10 @@ class Squared(Loss):
     is_quadratic = True
 
     @property
+    def has_dispersion(self) -> bool:
+        return True
+
+    @property
     def curvature_bound(self) -> float:
         return 2 / self.outputs
 
@@ -87,6 +117,19 @@ class Squared(Loss):
 
     def dual_shrinkage(self, means: np.ndarray, changes: np.ndarray) -> np.ndarray:
         return np.zeros(len(means))
+
+    def goodness(self, data: Dataset, total: float, pearson: np.ndarray, freedom: float | None) -> Goodness:
+        """The likelihood is that of independent normal outputs, each at its likeliest variance."""
+
+        def tally(block: Block) -> np.ndarray:
+            weights = block.row_weights[block.row_weights > 0]
+            return np.array([len(weights), np.log(weights).sum()])
+
+        squares, (rows, logs) = pearson / self.curvature_bound, data.blocks.reduce(tally, operator.add)
+        with np.errstate(divide="ignore"):  # for an exact fit
+            likelihood = float(np.sum(logs - rows * (np.log(2 * np.pi * squares / rows) + 1))) / 2
+        deviance = float(squares.sum())
+        return Goodness(deviance, likelihood, deviance / freedom if freedom and self.outputs == 1 else None)
 
     def score_unit(self, data: Dataset) -> float:
         return self._variance(data) ** 0.5
@@ -108,6 +151,7 @@ class Softmax(Loss):
 
     link = "multinomial logit"
     is_coupled = True
+    ratio = "odds ratio"
 
     @property
     def curvature_bound(self) -> float:
@@ -132,6 +176,12 @@ class Softmax(Loss):
         """The largest share of a probability that is lost."""
         lost = changes - (means * changes).sum(axis=1, keepdims=True)
         return lost.max(axis=1, where=means > 0, initial=0)
+
+    def goodness(self, data: Dataset, total: float, pearson: np.ndarray, freedom: float | None) -> Goodness:
+        def entropy(block: Block) -> float:
+            return float(block.row_weights @ special.entr(block.y).sum(axis=1))
+
+        return Goodness(2 * (total - (data.blocks.reduce(entropy, operator.add) if data.soft else 0)), -total)
 
     def separates(self, data: Dataset, loss: float) -> bool:
         """Under log 2 times the lightest row's share, every row is on its own side."""

@@ -99,6 +99,11 @@ class Objective:
     def is_separated_at(self, loss: float) -> bool:
         return not self.penalty and self.loss.separates(self.data, loss)
 
+    def largest_change(self, step: np.ndarray) -> float:
+        """That a step can make to any score."""
+        sizes = np.abs(step)
+        return float((sizes[:, :-1] @ self.reach + sizes[:, -1]).max())
+
     @cached_property
     def null_model(self) -> tuple[np.ndarray, float]:
         """The best parameters that ignore X, and their loss."""
@@ -128,6 +133,14 @@ class Objective:
         groups, shares = self.data.extent.example.groups if self.fit_intercept else (), self.moments.mean
         groups = [g for g in groups if not self.ridge[g].any() and (self.lasso is None or not self.lasso[g].any())]
         return [g for g in groups if self.free[g].any() and shares[g].sum() > 1 - 1e-12]
+
+    @cached_property
+    def held(self) -> np.ndarray:
+        """The parameters that a Hessian leaves out: the constant columns', and a level of each redundant group."""
+        held = ~self.free
+        for group in self.redundant_groups:
+            held[group.start + self.data.moments.mean[group].argmax()] = True
+        return held
 
     @cached_property
     def _shares(self) -> np.ndarray:

@@ -39,6 +39,10 @@ class Penalty(NamedTuple):
         """What multiplies the size of each of a row of parameters."""
         return self._by_parameter(self.l1, 1, columns)
 
+    def value(self, parameters: np.ndarray) -> float:
+        columns = parameters.shape[1] - 1
+        return float((parameters**2 @ self.ridge(columns) / 2 + np.abs(parameters) @ self.lasso(columns)).sum())
+
     def _by_parameter(self, strength: float, power: int, columns: int) -> np.ndarray:
         values = np.zeros(columns + 1)
         if strength:

@@ -17,6 +17,7 @@ except ModuleNotFoundError as error:
 
 from gdcore.plot.boundary import decision_boundary
 from gdcore.plot.curves import history, learning_rates
+from gdcore.plot.estimates import coefficients
 from gdcore.plot.path import descent_path
 
-__all__ = ["decision_boundary", "descent_path", "history", "learning_rates"]
+__all__ = ["coefficients", "decision_boundary", "descent_path", "history", "learning_rates"]

@@ -5,6 +5,7 @@ verdicts      the status of any run, from how it ended
 examination   the status of a run of gradient descent that did not converge
 advice        its cause in the user's terms: rates, and columns by name
 overfitting   what the validation loss adds
+summary/      estimates with their standard errors
 """
 
 from gdcore.reports.diagnosis import Diagnosis, DivergenceError

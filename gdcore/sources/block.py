@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gdcore._native import MEANS
 from gdcore.matrices import Arithmetic, Matrix, Moments, Passes
 from gdcore.matrices.passes import Labelling
 
@@ -54,6 +55,10 @@ class Block:
         """Dask moves a task's input to another worker if it seems small."""
         return self.X.nbytes
 
+    @property
+    def row_weights(self) -> np.ndarray:
+        return np.ones(len(self)) if self.weights is None else self.weights
+
     def extent(self) -> Extent:
         weight, lightest = float(len(self)), 1.0
         if self.weights is not None:
@@ -77,6 +82,13 @@ class Block:
         if self._last_passes is None or self._last_passes[0] != key:
             self._last_passes = key, self.X.passes(loss, arithmetic, Labelling(self.y, self.weights), batch_rows)
         return self._last_passes[1]
+
+    def curvatures(self, loss: Any, arithmetic: Arithmetic, parameters: np.ndarray, expected: bool) -> np.ndarray:
+        """Weight times the second derivative in one score. That is linear in y, so it is `expected` at y's mean."""
+        passes = self.passes(loss, arithmetic)
+        if expected and not loss.is_canonical:
+            passes = replace(self, y=passes.predict(parameters, MEANS)[0]).passes(loss, arithmetic)
+        return passes.curvatures(parameters)[0] / loss.outputs
 
 
 def stack(blocks: list[Block]) -> Block:

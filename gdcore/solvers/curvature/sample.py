@@ -88,11 +88,8 @@ class Sample:
 
     @cached_property
     def held(self) -> np.ndarray | None:
-        """The parameters that a Hessian leaves out: the constant columns', and a level of each redundant group."""
-        held = ~self.objective.free
-        for group in self.objective.redundant_groups:
-            held[group.start + self.objective.data.moments.mean[group].argmax()] = True
-        return held if np.count_nonzero(held) else None
+        """The objective's, or None if there are none."""
+        return self.objective.held if np.count_nonzero(self.objective.held) else None
 
     @cached_property
     def _inverse_squares(self) -> np.ndarray:

@@ -49,19 +49,13 @@ def hessian_bound(sample: Sample, form: Form, point: Point, hessian: Hessian | N
         if max(factor.unresolved for factor in hessian.factors) > UNRESOLVED * objective.null_model[1] ** 0.5:
             break
         bound = Bound(float(np.vdot(point.gradient, step)))
-        if objective.loss.is_quadratic or 2 * _largest_change(objective, step) <= MOST_SHRINKAGE:
+        if objective.loss.is_quadratic or 2 * objective.largest_change(step) <= MOST_SHRINKAGE:
             return bound
         if not len(broken := _broken_rows(sample, point, step, kept)):
             return bound
         kept = np.ones(len(sample.block), bool) & kept
         kept[broken] = False
     return Bound()
-
-
-def _largest_change(objective: Objective, step: np.ndarray) -> float:
-    """That a step can make to any score."""
-    sizes = np.abs(step)
-    return float((sizes[:, :-1] @ objective.reach + sizes[:, -1]).max())
 
 
 def _broken_rows(sample: Sample, point: Point, step: np.ndarray, kept: np.ndarray | bool) -> np.ndarray:

@@ -43,13 +43,13 @@ class PivotedCholesky:
         factor, order, rank = lapack.dpstrf(matrix.T, weak, 1, 1)[:3]
         order, self._scale = order - 1, scale
         rank *= bool(factor[0, 0] ** 2 > weak)  # the first pivot is taken whatever its size
-        self._strong, self._triangle = order[:rank], np.asfortranarray(factor[:rank, :rank])
+        self.strong, self._triangle = order[:rank], np.asfortranarray(factor[:rank, :rank])
         self.weakest = float(factor[rank - 1, rank - 1]) ** 2 if rank else 1.0
         is_weak = scale[order[rank:]] > 0
         self._weak, self._rest = order[rank:][is_weak], factor[rank:, :rank][is_weak]
 
     def solve(self, lines: np.ndarray) -> np.ndarray:
-        solution, strong = np.zeros(lines.shape), self._strong
+        solution, strong = np.zeros(lines.shape), self.strong
         if len(strong):
             solution[:, strong] = lapack.dpotrs(self._triangle, (lines * self._scale)[:, strong].T, 1)[0].T
         return solution * self._scale
@@ -59,7 +59,7 @@ class PivotedCholesky:
         directions = np.zeros((len(self._weak), len(self._scale)))
         if len(self._weak):
             directions[np.arange(len(self._weak)), self._weak] = 1
-            directions[:, self._strong] = -linalg.solve_triangular(self._triangle, self._rest.T, "T", lower=True).T
+            directions[:, self.strong] = -linalg.solve_triangular(self._triangle, self._rest.T, "T", lower=True).T
         return directions * self._scale
 
 
@@ -76,7 +76,7 @@ class PseudoInverse:
         self._noise[:-1], self._noise[-1] = noise, 0
         self._noise += self._floor
         # Weak directions and dropped ones, each of unit curvature; and null ones, orthonormal in their weights.
-        self._weak = self._dropped = self._null = np.zeros((0, len(self._ridge)))
+        self._weak = self._dropped = self._null = self._unmixed = np.zeros((0, len(self._ridge)))
         directions = self._factor(partition)
         if len(directions) and not objective.arithmetic.double:
             objective.use_double()
@@ -96,6 +96,11 @@ class PseudoInverse:
         """The fall in J that the dropped directions would bring, and how many of them could be measured."""
         slopes = gradient @ self._dropped.T
         return float(np.vdot(slopes, slopes)) / (2 * self._objective.loss.curvature_bound), len(self._dropped)
+
+    def directions(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The places of the core's strong parameters; the weak directions that complete them; and the null ones."""
+        core = np.arange(len(self._ridge))[self._strong.places]
+        return np.sort(core[self._strong.factors[0].strong]), self._weak, self._unmixed
 
     def _solve(self, lines: np.ndarray) -> np.ndarray:
         solution = self._strong.solve(lines)
@@ -121,15 +126,15 @@ class PseudoInverse:
         """Find the real ones among `directions`, strongest first, since each round resolves only eight digits."""
         while len(directions):
             # Rounding in the factor leaks a little of the stronger directions into these. The rows show how much.
-            directions = directions - self._solve(self._measure(directions, _hessian_times) + self._ridge * directions)
+            directions = directions - self._solve(self._measure(directions, hessian_times) + self._ridge * directions)
             triangle = linalg.qr((directions * self._noise).T, mode="r", check_finite=False)[0][: len(directions)]
             basis = linalg.solve_triangular(triangle, directions, "T")  # in which the noise is the identity
-            curvatures, rotation = linalg.eigh(self._measure(basis, _gram_of_scores) + self._ridge * basis @ basis.T)
+            curvatures, rotation = linalg.eigh(self._measure(basis, gram_of_scores) + self._ridge * basis @ basis.T)
             basis, is_real = rotation.T @ basis, curvatures > max(1, WEAK * curvatures[-1])
             if not is_real.any():
                 measurable = curvatures > np.square(basis * self._floor).sum(axis=1)
                 self._dropped = basis[measurable] / np.sqrt(curvatures[measurable, None])
-                self._null = self._orthonormal(directions)
+                self._null, self._unmixed = self._orthonormal(directions), directions
                 return
             self._weak = np.vstack([self._weak, basis[is_real] / np.sqrt(curvatures[is_real, None])])
             directions = self._echelon(basis[~is_real])
@@ -153,20 +158,20 @@ class PseudoInverse:
 
     def _measure(self, directions: np.ndarray, function: Measure) -> np.ndarray:
         objective = self._objective
-        measure = partial(_in_slices, function, np.ascontiguousarray(directions), objective.arithmetic)
+        measure = partial(in_slices, function, np.ascontiguousarray(directions), objective.arithmetic)
         return objective.blocks.reduce(measure, operator.add) / objective.data.extent.weight
 
 
-def _in_slices(function: Measure, directions: np.ndarray, arithmetic: Arithmetic, block: Block) -> np.ndarray:
+def in_slices(function: Measure, directions: np.ndarray, arithmetic: Arithmetic, block: Block) -> np.ndarray:
     """The sum of ``function(rows, their scores)``. Scores are dense, and so are made a few rows at a time."""
     step = max(SLICE_CELLS // len(directions), block.X.shape[1] // 4) + 1
     pieces = (block.take(slice(start, start + step)) for start in range(0, len(block), step))
     return reduce(operator.add, (function(rows, rows.X.scores(directions, arithmetic), arithmetic) for rows in pieces))
 
 
-def _hessian_times(rows: Block, scores: np.ndarray, arithmetic: Arithmetic) -> np.ndarray:
+def hessian_times(rows: Block, scores: np.ndarray, arithmetic: Arithmetic) -> np.ndarray:
     return rows.X.transpose_dot(scores if rows.weights is None else scores * rows.weights[:, None], arithmetic)
 
 
-def _gram_of_scores(rows: Block, scores: np.ndarray, arithmetic: Arithmetic) -> np.ndarray:
+def gram_of_scores(rows: Block, scores: np.ndarray, arithmetic: Arithmetic) -> np.ndarray:
     return Dense(scores, rows.X.threads).gram(rows.weights, DOUBLE)[:-1, :-1]

@@ -1,0 +1,62 @@
+"""The group that each row belongs to, such as its cluster, from a column of X or an array."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gdcore.encoding.columns import Columns
+from gdcore.encoding.frames import as_table, names_of
+from gdcore.encoding.levels import Level, level_names
+from gdcore.encoding.numbering import Numbered, number
+from gdcore.encoding.parts import Part, check_indexes, is_dask
+from gdcore.encoding.series import Series
+from gdcore.encoding.targets import as_targets
+from gdcore.readers import Stream
+from gdcore.sources.source import Source
+
+
+class Groups(NamedTuple):
+    codes: np.ndarray  # one for each of all the rows
+    size: int  # how many groups there are
+
+    def among(self, start: int, rows: int) -> tuple[np.ndarray, np.ndarray]:
+        """The groups that some consecutive rows have, and the place of each row's among them."""
+        values, codes, _ = number(self.codes[start : start + rows])
+        return values, codes
+
+
+def read_groups(groups: Any, X: Any, parts: Source[Part], option: str) -> Groups:
+    """`groups` is the name or position of a column of X, or a label for each row."""
+    pieces: Iterable[Numbered]
+    if isinstance(X, Stream) and isinstance(groups, str):  # which may be a column that it drops
+        pieces = (as_targets(kept[groups]).numbered() for _, kept in X.parts_with([groups]))
+    elif isinstance(groups, str | int):
+        pieces = parts.collect(lambda part: _column(part, groups, option).numbered())
+    else:
+        check_indexes(**{"X": X, option: groups})
+        labels, rows = groups.compute() if is_dask(groups) else groups, sum(parts.collect(len))
+        if np.shape(labels) != (rows,):
+            raise ValueError(
+                f"{option} has shape {np.shape(labels)}, but X has {rows:,} rows. "
+                "Give one column's name, or one label for each row."
+            )
+        pieces = [as_targets(labels).numbered()]
+    numbers: dict[Level, int] = {}
+    codes: list[np.ndarray] = []
+    for piece in pieces:
+        piece = piece.in_order_met()
+        names = level_names(piece.values)
+        if None in names:
+            row = sum(map(len, codes)) + int(np.argmax(piece.codes == names.index(None)))
+            raise ValueError(f"{option} is missing in row {row:,}. Give such rows a label, or fit without them.")
+        codes.append(piece.look_up(np.array([numbers.setdefault(name, len(numbers)) for name in names], np.int32)))
+    return Groups(np.concatenate(codes), len(numbers))
+
+
+def _column(part: Part, column: str | int, option: str) -> Series:
+    (position,) = Columns(part.X.shape[1], names_of(part.X)).positions(column, option)
+    table = as_table(part.X, mixed=True)
+    return table.series[position] if hasattr(table, "series") else Series(table[:, [position]].toarray()[:, 0])

@@ -1,0 +1,13 @@
+"""Estimates with their standard errors.
+
+table        Summary, which users see
+layout       its text and HTML
+request      the arguments of `summary`, checked
+terms        what is reported: differences from reference levels and classes
+inference    which figures are valid for a fit, and the tests and intervals
+optimum      Newton's steps from the fitted weights to the exact optimum
+basis        coordinates in which the Hessian can be inverted, and the directions that the data cannot identify
+arrowhead    a matrix that is dense but for the levels of one category, and its inverse
+curvature    the Hessian, and the rows' squared gradients, as such matrices
+clusters     the same for the summed gradients of clusters
+"""

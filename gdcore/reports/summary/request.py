@@ -1,0 +1,62 @@
+"""The arguments of `summary`, checked."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from gdcore.fitted import Fitted
+from gdcore.reports.summary.terms import OUTPUT, Outputs, Terms, class_outputs, terms_of
+
+COVARIANCES = ("classical", "robust")
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    owner: str  # the model's name
+    fitted: Fitted
+    has_intercept: bool
+    cov: str
+    is_clustered: bool
+    level: float
+    reference: Mapping[Any, Any]
+    target: Any  # the name of y, if it has one
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.cov, str) and self.cov in COVARIANCES):
+            raise ValueError(
+                f'cov must be "classical" or "robust", not {self.cov!r}. For clustered errors, pass cluster=.'
+            )
+        if not (isinstance(self.level, Real) and 0 < self.level < 1):
+            raise ValueError(f"level must lie between 0 and 1, such as 0.95, but it is {self.level!r}.")
+        if not isinstance(self.reference, Mapping):
+            raise ValueError(f'reference must be a dict such as {{"city": "Lima"}}, not {self.reference!r}.')
+
+    @property
+    def errors(self) -> str:
+        return "clustered" if self.is_clustered else self.cov
+
+    @property
+    def _class_keys(self) -> list[Any]:
+        """Those of `reference` that choose a class. A column of X has the first claim to a name."""
+        fitted = self.fitted
+        keys = (OUTPUT, self.target) if fitted.classes is not None else ()
+        return [key for key in self.reference if key in keys and key not in (fitted.columns.names or ())]
+
+    def terms(self, occurs: np.ndarray | None = None) -> Terms:
+        chosen = {key: level for key, level in self.reference.items() if key not in self._class_keys}
+        return terms_of(self.fitted.columns, self.has_intercept, chosen, occurs)
+
+    def outputs(self, trained: np.ndarray | None = None) -> Outputs:
+        """Of the classes that are `trained`, if not all are."""
+        fitted, count = self.fitted, self.fitted.loss.outputs
+        if fitted.classes is None:
+            return Outputs(None if count == 1 else list(fitted.target_names or (f"y{k}" for k in range(count))))
+        chosen = next((self.reference[key] for key in self._class_keys), None)
+        return class_outputs(
+            fitted.classes if trained is None else fitted.classes[trained], fitted.loss.is_coupled, chosen
+        )

@@ -1,0 +1,99 @@
+"""What a summary reports: linear combinations of a row of parameters, and the outputs that have them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from gdcore.encoding.columns import Columns
+from gdcore.encoding.levels import level_of
+from gdcore.encoding.messages import listed
+
+INTERCEPT = "intercept"
+OUTPUT = "output"  # the key of `reference` that chooses a class
+
+
+class Terms(NamedTuple):
+    names: np.ndarray
+    contrasts: sparse.csr_array  # a row for each term, and a column for each weight and then the intercept
+    references: list[int]  # the encoded columns that are reference levels
+
+
+class Outputs(NamedTuple):
+    """Rows of parameters, as they are reported."""
+
+    names: list[str] | None  # None for a model with only one
+    reference: int | None = None  # the class that the others are measured from
+    sign: float = 1.0  # -1 measures the first of two classes from the second
+    title: str | None = None
+
+    def differences(self, parameters: np.ndarray) -> np.ndarray:
+        if self.reference is None:
+            return self.sign * parameters
+        return np.delete(parameters - parameters[self.reference], self.reference, axis=0)
+
+
+def categories(columns: Columns) -> dict[int, slice]:
+    """The encoded columns of each categorical column, by its position."""
+    ends = np.cumsum(columns.widths).tolist()
+    return {i: slice(ends[i] - len(columns.levels[i]), ends[i]) for i in sorted(columns.levels)}
+
+
+def terms_of(columns: Columns, has_intercept: bool, chosen: Mapping[Any, Any], occurs: np.ndarray | None) -> Terms:
+    """Treatment coding. Without an intercept, the first categorical column keeps all its levels, as in R.
+
+    A reference that is not `chosen` is the first level that `occurs`.
+    """
+    groups, width = categories(columns), columns.width
+    slots = _chosen_slots(columns, groups, chosen)
+    base = slice(width, width + 1)  # the terms that take in the reference levels
+    if groups and not has_intercept:
+        base = groups.pop(first := min(groups))
+        if first in slots:
+            raise ValueError(
+                f"{columns.title(first)} has no reference level, since it stands in for the intercept. "
+                "Leave it out of reference=, or fit with fit_intercept=True."
+            )
+    references = [
+        slots.get(position, group.start + (0 if occurs is None else int(occurs[group].argmax())))
+        for position, group in groups.items()
+    ]
+    contrasts = sparse.eye_array(width + 1, format="csr")
+    for group, slot in zip(groups.values(), references, strict=True):
+        for terms, sign in ((group, -1.0), (base, 1.0)):
+            rows = np.arange(terms.start, terms.stop)
+            contrasts += sparse.csr_array((np.full(len(rows), sign), (rows, np.full(len(rows), slot))), contrasts.shape)
+    shown = np.delete(np.arange(width), references)
+    shown = np.append(width, shown) if has_intercept else shown
+    return Terms(np.append(columns.encoded_names(), INTERCEPT)[shown], contrasts[shown], references)
+
+
+def _chosen_slots(columns: Columns, groups: dict[int, slice], chosen: Mapping[Any, Any]) -> dict[int, int]:
+    slots = {}
+    for position, value in zip(columns.positions(list(chosen), "reference"), chosen.values(), strict=True):
+        if position not in groups:
+            raise ValueError(
+                f"{columns.title(position)} holds numbers, so it has no reference level. "
+                "Leave it out of reference=, or fit with it in categorical=."
+            )
+        levels, level = columns.levels[position], level_of(value)
+        if level not in levels:
+            raise ValueError(f"{columns.title(position)} has no level {value!r}. Choose among {listed(levels)}.")
+        slots[position] = groups[position].start + levels.index(level)
+    return slots
+
+
+def class_outputs(classes: np.ndarray, is_coupled: bool, chosen: Any = None) -> Outputs:
+    """Classes against the `chosen` one, or else the first."""
+    names = [str(level_of(label)) for label in classes]
+    if chosen is not None and level_of(chosen) not in names:
+        raise ValueError(f"The reference {chosen!r} is not a class that has rows. Choose among {listed(classes)}.")
+    index = 0 if chosen is None else names.index(str(level_of(chosen)))
+    reference = names.pop(index)
+    title = f"{names[0] if len(names) == 1 else 'each class'} against {reference}"
+    if is_coupled:
+        return Outputs(names if len(names) > 1 else None, index, title=title)
+    return Outputs(None, sign=-1.0 if index else 1.0, title=title)
