@@ -13,6 +13,7 @@ from gdcore.encoding.frames import Table
 from gdcore.matrices import DOUBLE, Arithmetic, Moments, matrix_of
 from gdcore.objective import Loss
 from gdcore.reports import Diagnosis
+from gdcore.selection.path import Path
 from gdcore.solvers.history import History
 from gdcore.solvers.solver import State
 from gdcore.sources.block import Block
@@ -34,6 +35,7 @@ class Fitted:
     precise: bool  # whether float32 rows are predicted in float64
     l2: float
     l1: float
+    path: Path | None  # if the penalty was cross-validated
     diagnosis: Diagnosis
     history: History
     state: State  # what a warm start goes on from

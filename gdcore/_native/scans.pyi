@@ -15,3 +15,12 @@ def multiply_columns(values: ndarray, columns: ndarray, factors: ndarray) -> Non
 def compensated_gradient(
     X: ndarray, centre: ndarray, y: ndarray, weights: ndarray | None, parameters: ndarray, out: ndarray
 ) -> None: ...
+def deal_folds(
+    classes: ndarray | None,
+    weights: ndarray | None,
+    dealt: ndarray,
+    totals: ndarray,
+    folds: int,
+    seed: int,
+    out: ndarray,
+) -> None: ...

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, final
 
 import numpy as np
+from scipy import sparse
 
 from gdcore.matrices.matrix import Matrix, Partition
 from gdcore.matrices.passes import Arithmetic
@@ -34,6 +35,16 @@ class Dense(Matrix):
         out = np.empty((sum(map(len, arrays)), self.shape[1]), np.result_type(*{array.dtype for array in arrays}))
         return Dense(np.concatenate(arrays, out=out), self.threads)
 
+    def subset(self, columns: np.ndarray) -> Dense:
+        return Dense(self.array[:, columns], self.threads)
+
+    def by_column(self, columns: np.ndarray, shift: np.ndarray | None) -> tuple[Any, np.ndarray]:
+        cells = self.array.T[columns].astype(np.float64, copy=False)
+        cells -= 0 if shift is None else shift[columns, None]
+        rows = np.tile(np.arange(self.shape[0], dtype=np.int32), len(columns))
+        starts = np.arange(len(columns) + 1, dtype=np.int32) * self.shape[0]
+        return sparse.csr_array((cells.ravel(), rows, starts), cells.shape), np.arange(len(columns))
+
     def column(self, index: int) -> np.ndarray:
         return self.array[:, index]
 
@@ -55,5 +66,5 @@ class Dense(Matrix):
         self, weights: np.ndarray | None, arithmetic: Arithmetic, order: np.ndarray | None, partition: Partition
     ) -> np.ndarray:
         shift = None if arithmetic.shift is None else arithmetic.shift[partition.core]
-        core = Dense(self.array[:, partition.core], self.threads)
-        return core.gram(weights, Arithmetic(arithmetic.double, shift), order)
+        assert partition.core is not None
+        return self.subset(partition.core).gram(weights, Arithmetic(arithmetic.double, shift), order)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from types import ModuleType
@@ -44,6 +45,7 @@ class Matrix(ABC):
     cells: int  # that are stored
     single = False  # whether the float32 kernels can take it
     groups: tuple[slice, ...] = ()  # of columns that are one category's levels
+    has_quick_columns = False  # whether `by_column` costs little, and a Gram matrix much
     product_seconds: float  # the nominal cost of multiplying two of a row's cells, in a Gram matrix
 
     def __init__(self, threads: int) -> None:
@@ -52,6 +54,12 @@ class Matrix(ABC):
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_rows": {}}
+
+    def serial(self) -> Self:
+        """The same cells, for work on one thread."""
+        other = copy.copy(self)
+        other.threads = 1
+        return other
 
     def native(self, double: bool) -> tuple[Any, Any]:
         """The kernels to use, and their view of the rows."""
@@ -124,6 +132,14 @@ class Matrix(ABC):
     def partitions(self, cells: int) -> list[Partition]:
         """Those worth factoring, for rows like these with so many cells. The last has at most one group."""
         return [Partition(self.shape[1])]
+
+    def subset(self, columns: np.ndarray) -> Self | None:
+        """Just these columns, if work on them is so much quicker as to repay a copy."""
+        return None
+
+    @abstractmethod
+    def by_column(self, columns: np.ndarray, shift: np.ndarray | None) -> tuple[Any, np.ndarray]:
+        """A float64 CSR matrix, and those of its rows that are these columns of ``X - shift``."""
 
     def dense_columns(self) -> np.ndarray:
         """The few columns that most rows have, if the others are far emptier."""

@@ -33,7 +33,9 @@ class Labelling(NamedTuple):
 
     y: np.ndarray | None = None  # int32 class numbers, or a column of floats for each output
     weights: np.ndarray | None = None
-    offsets: np.ndarray | None = None  # added to the scores: a line for each output
+    offsets: np.ndarray | None = None  # added to the scores: one line, or one for each output
+    codes: np.ndarray | None = None  # int32, by which each of several fits weighs the rows
+    members: int = 0  # how many such fits share a pass
 
 
 class Passes:
@@ -43,6 +45,7 @@ class Passes:
         self, X: Any, loss: Any, outputs: int, arithmetic: Arithmetic, labelling: Labelling, batch_rows: int = 0
     ) -> None:
         self.kernels, rows = X.native(arithmetic.double)
+        outputs *= labelling.members or 1
         self._rows, self._loss, self._outputs = X.shape[0], loss, outputs
         self._dtype = np.float32 if X.single and not arithmetic.double else np.float64
         self.native = self.kernels.Pass(
@@ -60,6 +63,12 @@ class Passes:
         lines = np.empty((self._outputs, self._rows), self._dtype)
         self.kernels.loss_and_gradient(self.native, parameters, np.empty(parameters.shape), lines)
         return lines
+
+    def member_sums(self, parameters: np.ndarray, table: np.ndarray, gradient: bool) -> tuple[np.ndarray, Any]:
+        """`sums` for members whose parameters are stacked. A member's line of `table` weighs the rows' codes."""
+        losses, out = np.empty(len(table)), np.empty(parameters.shape) if gradient else None
+        self.kernels.member_sums(self.native, parameters, table, losses, out)
+        return losses, out
 
     def predict(self, parameters: np.ndarray, prediction: int = SCORES) -> tuple[np.ndarray, bool]:
         """A row of results for each row, and whether all their scores were finite."""

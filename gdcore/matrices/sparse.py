@@ -22,6 +22,7 @@ CACHED_WEIGHTS = 1 << 18  # with more, a pass by row waits on memory for every s
 @final
 class Sparse(Matrix):
     product_seconds = 4e-10
+    has_quick_columns = True
 
     def __init__(self, csr: Any, threads: int = 1) -> None:
         super().__init__(threads)
@@ -32,19 +33,26 @@ class Sparse(Matrix):
         """Of ``X - shift``. The last one is kept."""
         if self._transposed is None or not np.array_equal(self._transposed[0], shift):
             csr = self.csr.T.tocsr()
-            if shift is not None:
-                csr.data = csr.data.astype(np.float64, copy=False)
-                for column in np.flatnonzero(shift):
-                    csr.data[csr.indptr[column] : csr.indptr[column + 1]] -= shift[column]
+            csr.data, index_type = csr.data.astype(np.float64, copy=False), np.int32 if csr.nnz < 2**31 else np.int64
+            csr.indices, csr.indptr = (
+                csr.indices.astype(index_type, copy=False),
+                csr.indptr.astype(index_type, copy=False),
+            )
+            for column in () if shift is None else np.flatnonzero(shift):
+                csr.data[csr.indptr[column] : csr.indptr[column + 1]] -= shift[column]
             self._transposed = shift, Sparse(csr, self.threads)
         return self._transposed[1]
+
+    def by_column(self, columns: np.ndarray, shift: np.ndarray | None) -> tuple[Any, np.ndarray]:
+        return self.transposed(shift).csr, columns
 
     def _goes_by_column(self, outputs: int, arithmetic: Arithmetic) -> bool:
         rows, columns = self.shape
         return arithmetic.folded is None and outputs > 1 and columns > 2 * rows and columns * outputs > CACHED_WEIGHTS
 
     def passes(self, loss: Any, arithmetic: Arithmetic, labelling: Labelling, batch_rows: int = 0) -> Passes:
-        if labelling.y is not None and not batch_rows and self._goes_by_column(loss.outputs, arithmetic):
+        outputs = loss.outputs * (labelling.members or 1)
+        if labelling.y is not None and not batch_rows and self._goes_by_column(outputs, arithmetic):
             return ColumnPasses(self, loss, arithmetic, labelling)
         return super().passes(loss, arithmetic, labelling, batch_rows)
 
@@ -118,7 +126,10 @@ class ColumnPasses(Passes):
 
     def _given_scores(self, parameters: np.ndarray) -> tuple[Passes, np.ndarray]:
         """Passes over rows that have no columns, but have their scores as offsets; and the intercepts."""
-        labelling = self._labelling._replace(offsets=self._transposed.transpose_dot(parameters[:, :-1].T))
+        scores = self._transposed.transpose_dot(parameters[:, :-1].T)
+        if self._labelling.offsets is not None:
+            scores[:, :-1] += self._labelling.offsets
+        labelling = self._labelling._replace(offsets=scores)
         bare = Dense(np.empty((self._rows, 0)), self._transposed.threads)
         return bare.passes(self._loss, DOUBLE, labelling), parameters[:, -1:].copy()
 
@@ -127,6 +138,16 @@ class ColumnPasses(Passes):
         residuals, totals = np.zeros((self._outputs, self._rows + 1)), np.empty_like(intercepts)
         loss = passes.kernels.loss_and_gradient(passes.native, intercepts, totals, residuals)
         return loss, _by_column(self._transposed, residuals, totals[:, 0])
+
+    def member_sums(self, parameters: np.ndarray, table: np.ndarray, gradient: bool) -> tuple[np.ndarray, Any]:
+        passes, intercepts = self._given_scores(parameters)
+        residuals, totals, losses = (
+            np.zeros((self._outputs, self._rows + 1)),
+            np.empty_like(intercepts),
+            np.empty(len(table)),
+        )
+        passes.kernels.member_sums(passes.native, intercepts, table, losses, totals, residuals)
+        return losses, _by_column(self._transposed, residuals, totals[:, 0]) if gradient else None
 
     def predict(self, parameters: np.ndarray, prediction: int = SCORES) -> tuple[np.ndarray, bool]:
         passes, intercepts = self._given_scores(parameters)

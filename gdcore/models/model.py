@@ -19,15 +19,18 @@ from gdcore.encoding.survey import learn_columns
 from gdcore.encoding.targets import in_learnt_order, target_names
 from gdcore.fitted import Fitted
 from gdcore.models.explanation import Explainer
+from gdcore.models.options import is_searched
 from gdcore.models.penalties import factors_of, scales_of
 from gdcore.models.start import fresh_parameters, overwrite, resumed
 from gdcore.models.training import Targets, Training, Validation, encode_rows
+from gdcore.models.tuning import tune
 from gdcore.objective import Dataset, Objective, Penalty
 from gdcore.progress import load_with_bar
 from gdcore.readers import Stream
 from gdcore.reports import DivergenceError
 from gdcore.reports.verdicts import diagnose
 from gdcore.schedules import ReduceOnPlateau
+from gdcore.selection.path import Path
 from gdcore.solvers.default import default_solver
 from gdcore.solvers.descent.gradient_descent import GradientDescent, Steps
 from gdcore.solvers.driver import LIMITS, Run, Watch, drive
@@ -94,7 +97,10 @@ class Model(Explainer):
             training = self._training(X, parts, self._find_targets(parts, resumes), resumes, descends)
             validation = None if held_out is None else Validation(training, held_out)
             del parts, held_out  # Dask's workers may now drop the unconverted partitions
+            training, path, near = tune(self, training, seed) if self._searches else (training, None, None)
             start = self._start(training, seed, resumes, self.early_stopping, coef_init, intercept_init)
+            if near is not None and not (descends or self.early_stopping):
+                start = replace(start, parameters=near, centre=0 * start.centre)
             tol = self.tol if self.tol is None or isinstance(self.tol, str) else float(self.tol)
             solver: Solver
             if descends:
@@ -103,7 +109,7 @@ class Model(Explainer):
             else:
                 solver = default_solver(training.objective, start, tol)
             run = drive(solver, self._watch(training, validation, callback))
-            self._keep(training, solver, run, History(), names)
+            self._keep(training, solver, run, History(), names, path)
         status = self.diagnosis_.status
         unfinished = status == "stopped" and run.ending in LIMITS and self.tol is not None
         if unfinished or status not in ("converged", "stopped"):
@@ -121,11 +127,16 @@ class Model(Explainer):
             parts = self._open(X, y, sample_weight, names)
             targets = self._find_targets(parts, resumes, online=True, classes=classes)
             training = self._training(X, parts, targets, resumes, descends=True, seen=seen)
+            path = self._fitted.path if resumes and self._searches else None
+            if self._searches:  # the first call chooses, and later ones keep to that
+                training, path = (
+                    (training.penalised(self.l1_, self.l2_), path) if resumes else tune(self, training, seed)[:2]
+                )
             steps = replace(self._steps(None), earlier_calls=seen / targets.weight)
             solver = GradientDescent(training.objective, self._start(training, seed, resumes), steps, None)
             run = drive(solver, Watch(max_iter=1))
             run = run._replace(ending="partial_fit") if run.ending in LIMITS else run
-            self._keep(training, solver, run, self.history_ if resumes else History(), names)
+            self._keep(training, solver, run, self.history_ if resumes else History(), names, path)
         if self.diagnosis_.status != "stopped":
             warn(str(self.diagnosis_), ConvergenceWarning)
         return self
@@ -170,11 +181,13 @@ class Model(Explainer):
         )
 
     def _penalty(self, data: Dataset, columns: Columns, weight: float) -> Penalty:
-        l2 = self.l2
+        l1: Any = 0.0 if is_searched(self.l1) else self.l1  # until it is chosen
+        l2: Any = 0.0 if is_searched(self.l2) else self.l2
         if isinstance(l2, str):
-            l2 = 1 / weight if self._is_penalised and isinstance(self.learning_rate, str) and not self.l1 else 0.0
+            has_l1 = is_searched(self.l1) or l1
+            l2 = 1 / weight if self._is_penalised and isinstance(self.learning_rate, str) and not has_l1 else 0.0
         scales = scales_of(data.moments, columns) if self.standardize else None
-        return Penalty(float(l2), float(self.l1), factors_of(self.penalty_factor, columns), scales)
+        return Penalty(float(l2), float(l1), factors_of(self.penalty_factor, columns), scales)
 
     def _steps(self, tol: float | None) -> Steps:
         batch_size = self.batch_size and int(self.batch_size)
@@ -219,7 +232,9 @@ class Model(Explainer):
             return resumed(self._fitted.state, parameters, stops_early and same)
         return State(parameters, np.zeros(columns), seed=seed)
 
-    def _keep(self, training: Training, solver: Solver, run: Run, earlier: History, names: Any) -> None:
+    def _keep(
+        self, training: Training, solver: Solver, run: Run, earlier: History, names: Any, path: Path | None
+    ) -> None:
         """The only place where a fit changes the model."""
         label = training.encoder.columns.encoded_label
         try:
@@ -244,6 +259,7 @@ class Model(Explainer):
             precise=training.needs_double(parameters, solver.objective),
             l2=training.objective.penalty.l2,
             l1=training.objective.penalty.l1,
+            path=path,
             diagnosis=diagnosis,
             history=history,
             state=state,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, Literal
@@ -18,11 +18,15 @@ from gdcore.schedules import ReduceOnPlateau
 
 PARAMETERS = """Parameters
     ----------
-    l2 : float or "auto"
+    l2 : float, "auto", "cv" or a list
         The strength of the penalty ``l2 / 2 * sum(coef_ ** 2)``. "auto" is 1 / total weight for a classifier,
         and 0 for a regression, beside `l1`, or when a `learning_rate` is given.
-    l1 : float
+    l1 : float, "cv" or a list
         The strength of the penalty ``l1 * sum(abs(coef_))``, which sets weights to exactly 0.
+    cv : int, splitter or list of (train, test) indices
+        The folds by which a penalty that is "cv" or a list is chosen. A count gives shuffled, stratified folds.
+    cv_rule : "min" or "1se"
+        Choose the lowest mean held-out loss, or the strongest penalty within one standard error of it.
     standardize : bool
         Fit as if a StandardScaler had scaled the columns of numbers. `coef_` stays in their own units.
     penalty_factor : dict or array, optional
@@ -76,15 +80,31 @@ def _is_one_of(value: Any, *words: str) -> bool:
     return isinstance(value, str) and value in words
 
 
+def _is_strength(value: Any) -> bool:
+    if isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) == 1:
+        return len(value) > 0 and all(map(_is_number, value))
+    return _is_number(value) or _is_one_of(value, "cv")
+
+
+def _is_folds(value: Any) -> bool:
+    if _is_count(value):
+        return value > 1
+    return not isinstance(value, str) and (hasattr(value, "split") or isinstance(value, Iterable))
+
+
+def is_searched(strength: Any) -> bool:
+    return strength == "cv" if isinstance(strength, str) else hasattr(strength, "__len__")
+
+
+_STRENGTH = '"cv", a finite number that is not negative, or a list of one or more such numbers'
 _SWITCH = (lambda v: isinstance(v, bool | np.bool_ | int), "True or False")
 _COUNT = (_is_count, "a positive integer")
 _OPTIONAL_COUNT = (lambda v: v is None or _is_count(v), "a positive integer or None")
 _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "l2": (
-        lambda v: _is_one_of(v, "auto") or _is_number(v),
-        '"auto" or a finite number that is not negative',
-    ),
-    "l1": (_is_number, "a finite number that is not negative"),
+    "l2": (lambda v: _is_one_of(v, "auto") or _is_strength(v), f'"auto", {_STRENGTH}'),
+    "l1": (_is_strength, _STRENGTH),
+    "cv": (_is_folds, "a count of 2 or more, a scikit-learn splitter, or a list of (train, test) indices"),
+    "cv_rule": (lambda v: _is_one_of(v, "min", "1se"), '"min" or "1se"'),
     "solver": (lambda v: _is_one_of(v, "auto", "gd", "qn"), '"auto", "gd" or "qn"'),
     "learning_rate": (
         lambda v: _is_one_of(v, "auto") or _is_number(v) or callable(v) or isinstance(v, ReduceOnPlateau),
@@ -108,8 +128,10 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Options(TableEstimator):
-    l2: float | Literal["auto"] = "auto"
-    l1: float = 0.0
+    l2: float | Sequence[float] | Literal["auto", "cv"] = "auto"
+    l1: float | Sequence[float] | Literal["cv"] = 0.0
+    cv: Any = 5
+    cv_rule: Literal["min", "1se"] = "min"
     standardize: bool = False
     penalty_factor: Mapping[str | int, float] | ArrayLike | None = None
     fit_intercept: bool = True
@@ -140,6 +162,10 @@ class Options(TableEstimator):
                 raise ValueError(f"{name} must be {wanted}, not {value!r}.")
         if self.solver == "qn" and (chosen := self._descent_options()):
             raise ValueError(f'solver="qn" chooses its own steps, so it takes no {chosen[0]}. Use solver="gd".')
+
+    @property
+    def _searches(self) -> bool:
+        return is_searched(self.l1) or is_searched(self.l2)
 
     def _descent_options(self) -> list[str]:
         chosen = {

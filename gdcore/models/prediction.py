@@ -16,6 +16,7 @@ from gdcore.fitted import Fitted, LinearMap
 from gdcore.models.options import Options
 from gdcore.readers import Stream
 from gdcore.readers.stream import as_stored
+from gdcore.selection.path import Path
 
 
 def recorded(field: str) -> Any:
@@ -43,6 +44,13 @@ class Predictor(Options):
     @property
     def _columns(self) -> Columns:
         return self._fitted.columns
+
+    @property
+    def path_(self) -> Path:
+        """The candidates of cross-validation: `l1`, `l2`, `val_loss` and, under L1, `coef`."""
+        if (path := self._fitted.path) is None:
+            raise AttributeError('Only a fit with l1 or l2 as "cv" or a list has a path_.')
+        return path
 
     @property
     def n_iter_(self) -> int:

@@ -58,6 +58,12 @@ class Training(NamedTuple):
     targets: Targets
     weight_seen: float  # with that of earlier calls to partial_fit
 
+    def penalised(self, l1: float, l2: float) -> Training:
+        old = self.objective
+        return self._replace(
+            objective=Objective(old.data, old.loss, old.penalty._replace(l1=l1, l2=l2), old.fit_intercept)
+        )
+
     def for_every_class(self, parameters: np.ndarray) -> np.ndarray:
         """A class with no weight has no finite optimum, so the default solver leaves it out. Put it back."""
         if self.encoder.trained is None:

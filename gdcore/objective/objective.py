@@ -130,7 +130,7 @@ class Objective:
     def redundant_groups(self) -> list[slice]:
         """One-hot groups that add up to the intercept's column, with no penalty to settle which of them moves."""
         assert self.moments is not None
-        groups, shares = self.data.extent.example.groups if self.fit_intercept else (), self.moments.mean
+        groups, shares = list(self.data.extent.example.groups if self.fit_intercept else ()), self.moments.mean
         groups = [g for g in groups if not self.ridge[g].any() and (self.lasso is None or not self.lasso[g].any())]
         return [g for g in groups if self.free[g].any() and shares[g].sum() > 1 - 1e-12]
 

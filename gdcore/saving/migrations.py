@@ -26,4 +26,4 @@ def _from_version_1(name: str, fitted: dict[str, Any]) -> dict[str, Any]:
     if "velocity" not in state.memory:  # the default solver's internals
         state = replace(state, memory={key: value for key, value in state.memory.items() if key == "moments"})
     loss = Squared(outputs) if name == "LinearRegression" else Sigmoid() if outputs == 1 else Softmax(outputs)
-    return {"classes": None, "target_names": None, "l1": 0.0} | fitted | {"loss": loss, "state": state}
+    return {"classes": None, "target_names": None, "l1": 0.0, "path": None} | fitted | {"loss": loss, "state": state}

@@ -9,16 +9,20 @@ import math
 from collections.abc import KeysView, Mapping
 from functools import partial
 from importlib import import_module
+from inspect import signature
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from scipy import sparse
+from sklearn import model_selection
 
 from gdcore import schedules
 from gdcore.encoding.columns import Columns
 from gdcore.matrices import Moments
 from gdcore.objective import Sigmoid, Softmax, Squared
 from gdcore.reports import Diagnosis
+from gdcore.selection.path import Path
 from gdcore.solvers.history import History
 from gdcore.solvers.solver import State
 
@@ -28,7 +32,7 @@ Arrays = dict[str, np.ndarray]
 RECORDS: dict[str, Any] = {
     cls.__name__: cls
     for cls in (
-        Columns, Diagnosis, Moments, State, Squared, Sigmoid, Softmax, schedules.CosineDecay,
+        Columns, Diagnosis, Moments, Path, State, Squared, Sigmoid, Softmax, schedules.CosineDecay,
         schedules.ExponentialDecay, schedules.InverseTimeDecay, schedules.PiecewiseConstantDecay,
         schedules.PolynomialDecay, schedules.ReduceOnPlateau,
     )
@@ -46,6 +50,10 @@ PANDAS: dict[str, Any] = {
     "Timedelta": lambda value: {"value": str(value)},
     "Timestamp": lambda value: {"ts_input": value.isoformat(), "tz": getattr(value.tz, "key", None)},
 }
+SPLITTERS = (
+    "KFold", "LeaveOneOut", "LeavePOut", "PredefinedSplit", "RepeatedKFold", "RepeatedStratifiedKFold", "ShuffleSplit",
+    "StratifiedKFold", "StratifiedShuffleSplit", "TimeSeriesSplit",
+)  # fmt: skip
 BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 
@@ -76,6 +84,11 @@ def encode(value: Any, arrays: Arrays, place: str) -> Any:
         return {"tuple": each(value)}
     if isinstance(value, Mapping):
         return {"dict": [each(pair) for pair in value.items()]}
+    if isinstance(value, sparse.csr_array):
+        return {"csr": each([value.data, value.indices, value.indptr, value.shape])}
+    if (kind := type(value).__name__) in SPLITTERS and type(value) is getattr(model_selection, kind):
+        given = vars(value) | getattr(value, "cvargs", {})  # a repeated one keeps its folds' arguments there
+        return {kind: encode({name: given[name] for name in signature(type(value)).parameters}, arrays, place)}
     if isinstance(value, History):
         return {"History": encode(value.table, arrays, place)}
     if RECORDS.get(type(value).__name__) is type(value):
@@ -116,13 +129,22 @@ def decode(value: Any, arrays: Arrays) -> Any:
         "tuple": tuple,
         "dict": dict,
         "bytes": bytes.fromhex,
+        "csr": _csr,
         "History": History,
         "RandomState": lambda state: np.random.RandomState(_bit_generator(state)),
         "Generator": lambda state: np.random.Generator(_bit_generator(state)),
     } | {name: partial(_from_pandas, name) for name in PANDAS}
+    if kind in SPLITTERS:
+        return getattr(model_selection, kind)(**decode(content, arrays))
     if kind not in readers:
         raise ValueError(f"it holds a value of the unknown kind {kind!r}")
     return readers[kind](decode(content, arrays))
+
+
+def _csr(parts: list[Any]) -> Any:
+    matrix = sparse.csr_array(tuple(parts[:3]), parts[3])
+    matrix.check_format(full_check=True)
+    return matrix
 
 
 def _from_pandas(kind: str, arguments: dict[str, Any]) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from gdcore.objective import Objective
 from gdcore.solvers.lbfgs.quasi_newton import QuasiNewton
 from gdcore.solvers.least_squares.refinement import LeastSquares
+from gdcore.solvers.proximal.newton import ProximalNewton
 from gdcore.solvers.row_space import RowSpace
 from gdcore.solvers.solver import DEFAULT_TOL, Optimiser, Precision, State
 
@@ -19,6 +20,8 @@ def default_solver(objective: Objective, start: State, tol: float | str | None) 
     small = cells <= POLISHED_CELLS and cells * data.outputs <= POLISHED_PRODUCTS
     precision = Precision(tol if isinstance(tol, float) else DEFAULT_TOL, tol is None or (tol == "auto" and small))
     objective = objective.centred()
+    if objective.penalty.l1:
+        return ProximalNewton(objective, start, precision)
     if RowSpace.suits(objective):
         return RowSpace(objective, start, lambda narrow, state: _for_tall(narrow, state, precision))
     return _for_tall(objective, start, precision)

@@ -82,6 +82,13 @@ class Optimiser(ABC):
     def iteration_seconds(self) -> float:
         return 10 * self.objective.data.pass_seconds
 
+    def finish(self, iterations: int) -> State:
+        """Run to a verdict, or for so many iterations, with no one watching."""
+        last = self.state.iteration + iterations
+        while self.verdict is None and (left := last - self.state.iteration):
+            self.advance(left, left)
+        return self.state
+
     def advance(self, iterations: int, steps: int) -> np.ndarray:
         state, threads, records, taken = self.state, self.objective.data.threads, [], 0
         for _ in range(min(iterations, steps, int(BURST_SECONDS / self.iteration_seconds()) + 1)):

@@ -59,6 +59,10 @@ class Block:
     def row_weights(self) -> np.ndarray:
         return np.ones(len(self)) if self.weights is None else self.weights
 
+    @property
+    def labelling(self) -> Labelling:
+        return Labelling(self.y, self.weights)
+
     def extent(self) -> Extent:
         weight, lightest = float(len(self)), 1.0
         if self.weights is not None:
@@ -80,7 +84,7 @@ class Block:
         """The last are kept, with their working memory."""
         key = loss, arithmetic, batch_rows
         if self._last_passes is None or self._last_passes[0] != key:
-            self._last_passes = key, self.X.passes(loss, arithmetic, Labelling(self.y, self.weights), batch_rows)
+            self._last_passes = key, self.X.passes(loss, arithmetic, self.labelling, batch_rows)
         return self._last_passes[1]
 
     def curvatures(self, loss: Any, arithmetic: Arithmetic, parameters: np.ndarray, expected: bool) -> np.ndarray:

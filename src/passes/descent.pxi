@@ -10,12 +10,13 @@ def descend(
     A step, even one that fails, records the objective and the gradient's length before its update.
     """
     cdef Plan* plan = &over.plan
-    cdef GradientJob job = GradientJob(plan, Panel(NULL, 0, 1))
+    cdef GradientJob job = GradientJob(plan, Panel(NULL, 0, 1), NULL, 0, False)
     cdef Py_ssize_t step = 0, start, stop, steps = rates.shape[0], width = plan.rows.storage.width + 1
     cdef Py_ssize_t stride = 0 if order is None else over.batch_rows
     cdef Buffer buffer = Buffer(plan.outputs * width * sizeof(double))
     cdef double* gradient = <double*>buffer.data
     over.check_loss()
+    check_length("members", plan.members, 0)
     check_shape("parameters", stepper.parameters, plan.outputs, width)
     if order is not None and plan.rows.storage.packed:
         raise ValueError("Only a pass that was made for batches takes an order.")

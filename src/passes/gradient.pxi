@@ -9,6 +9,9 @@ cdef enum:
 cdef struct GradientJob:
     const Plan* plan
     Panel residuals  # [output, row]: where to keep them, if not NULL
+    const double* table  # for members: what each code weighs
+    Py_ssize_t code_count
+    bint loss_only
 
 
 def loss_and_gradient(
@@ -19,29 +22,36 @@ def loss_and_gradient(
 
     `residuals` has room for every row's in a line for each output, if they are wanted.
     """
-    cdef GradientJob job = GradientJob(over.load(parameters), Panel(NULL, 0, 1))
+    cdef const Plan* plan = over.load(parameters)
+    cdef GradientJob job = GradientJob(plan, room_for(plan, residuals), NULL, 0, False)
     over.check_loss()
-    if residuals is not None:
-        if residuals.shape[0] != job.plan.outputs or residuals.shape[1] < max(job.plan.rows.length, 1):
-            raise ValueError("residuals is too small.")
-        job.residuals = Panel(&residuals[0, 0], residuals.shape[1], 1)
     return run_gradient(over, &job, out)
 
 
 def transpose_dot(Pass over not None, double[:, ::1] out not None):
     """Write y.T @ (X, 1), for a pass that has targets y and no loss."""
-    cdef GradientJob job = GradientJob(&over.plan, Panel(NULL, 0, 1))
+    cdef GradientJob job = GradientJob(&over.plan, Panel(NULL, 0, 1), NULL, 0, False)
     if over.plan.loss.residuals != NULL or not over.plan.has_targets or over.batch_rows < over.plan.rows.length:
         raise ValueError("This pass must have targets, and no loss or batches.")
     run_gradient(over, &job, out)
 
 
+cdef Panel room_for(const Plan* plan, real[:, ::1] residuals) except *:
+    if residuals is None:
+        return Panel(NULL, 0, 1)
+    if residuals.shape[0] != plan.outputs or residuals.shape[1] < max(plan.rows.length, 1):
+        raise ValueError("residuals is too small.")
+    return Panel(&residuals[0, 0], residuals.shape[1], 1)
+
+
 cdef double run_gradient(Pass over, const GradientJob* job, double[:, ::1] out) except? -1:
-    cdef double loss
-    check_shape("out", out, job.plan.outputs, job.plan.rows.storage.width + 1)
+    cdef double loss = 0
+    if not job.loss_only:
+        check_shape("out", out, job.plan.outputs, job.plan.rows.storage.width + 1)
     with nogil:
         over.crew.run(gradient_chunk, job, 0, job.plan.rows.length, over.crew.size)
-        loss = unload_sums(job.plan, over.crew.total, 1.0, &out[0, 0])
+        if not job.loss_only:
+            loss = unload_sums(job.plan, over.crew.total, 1.0, &out[0, 0])
     return loss
 
 
@@ -66,7 +76,7 @@ cdef inline void add_gradient(
 
 
 cdef inline vec find_residuals(
-    const GradientJob* job, Tile* tile, char* scratch, Lookahead* ahead
+    const GradientJob* job, Tile* tile, char* scratch, double* sums, Lookahead* ahead
 ) noexcept nogil:
     """Leave them where the scores are, and return the loss. With no loss, they are the targets."""
     cdef const Plan* plan = job.plan
@@ -79,7 +89,10 @@ cdef inline vec find_residuals(
                 tile.scores.data[k * tile.scores.stride + r] = 0
         return loss
     score_tile(plan, tile, not plan.loss.of_errors, ahead)
-    loss = plan.loss.residuals(batch_of(plan, tile, scratch))
+    if job.table == NULL:
+        loss = plan.loss.residuals(batch_of(plan, tile, scratch))
+    else:
+        member_residuals(job, tile, scratch, sums + plan.weight_count + plan.outputs + 1)
     for k in range(plan.outputs if job.residuals.data != NULL else 0):
         memcpy(
             job.residuals.data + k * job.residuals.stride + tile.start, tile.scores.data + k * tile.scores.stride,
@@ -104,11 +117,12 @@ cdef void gradient_chunk(
         start += tile.count
         if plan.rows.order != NULL:
             fetch_targets(plan, next_start(plan, start, stop), plan.tile_rows)
-        vstore(loss, vadd(vload(loss), find_residuals(<const GradientJob*>job, &tile, scratch, &ahead)))
+        vstore(loss, vadd(vload(loss), find_residuals(<const GradientJob*>job, &tile, scratch, sums, &ahead)))
         for k in range(plan.outputs):
             line = tile.scores.data + k * tile.scores.stride
             vstore(lane_sums + k * LANES, vadd(vload(lane_sums + k * LANES), sum_of_vectors(line, tile.vectors)))
-        add_gradient(plan, &tile, scratch, sums, &ahead)
+        if not (<const GradientJob*>job).loss_only:
+            add_gradient(plan, &tile, scratch, sums, &ahead)
         if start == stop or start - flushed >= FLUSH_ROWS:
             flushed = start
             flush_lanes(lane_sums, plan.outputs + 1, sums + plan.weight_count)

@@ -24,21 +24,24 @@ cdef class Pass:
     def __cinit__(
         self, Rows rows not None, Py_ssize_t outputs, int threads, const double[::1] shift, const double[::1] folded,
         Loss loss=None, y=None, const double[::1] weights=None, const double[:, ::1] offsets=None,
-        Py_ssize_t batch_rows=0,
+        const int32_t[::1] codes=None, Py_ssize_t members=0, Py_ssize_t batch_rows=0,
     ):
         cdef Plan* plan = &self.plan
         if loss is not None:
             plan.loss = loss.formulas
-        if not 0 < outputs < 2**24 or (loss is not None and outputs != plan.loss.outputs):
+        if not 0 < outputs < 2**24 or (loss is not None and outputs != plan.loss.outputs * max(members, 1)):
             raise ValueError(f"This pass cannot have {outputs} outputs.")
         shift_copy = rows.select(&plan.rows, shift, weights)
         plan.outputs, plan.columns, plan.has_targets = outputs, rows.storage.cells.columns, y is not None
         plan.folded = optional_vector("folded", folded, rows.storage.width)
         if offsets is not None and plan.rows.length:
-            if offsets.shape[0] != outputs or offsets.shape[1] < plan.rows.length:
-                raise ValueError("offsets needs a line for each output, with a number for each row.")
-            plan.offsets, plan.offset_stride = &offsets[0, 0], offsets.shape[1]
-        self.kept_alive = rows, weights, offsets, shift_copy, folded, None if y is None else self.view_targets(y)
+            if offsets.shape[0] not in (1, outputs) or offsets.shape[1] < plan.rows.length:
+                raise ValueError("offsets needs one line, or one for each output, with a number for each row.")
+            plan.offsets, plan.offset_stride = &offsets[0, 0], offsets.shape[1] if offsets.shape[0] > 1 else 0
+        if members:
+            self.view_codes(codes, members, batch_rows)
+        targets = None if y is None else self.view_targets(y)
+        self.kept_alive = rows, weights, offsets, codes, shift_copy, folded, targets
         if y is not None and batch_rows <= 0:
             self.pack_if_small()
         lay_out(plan, batch_rows > 0)
@@ -50,7 +53,8 @@ cdef class Pass:
         cdef Workload load = workload_of(plan, self.batch_rows, batch_rows > 0)
         if y is None:  # there is no gradient to merge
             load.fewest_rows = plan.tile_rows
-        self.crew = Crew.hire(load, plan.scratch_bytes, plan.weight_count * plan.has_targets + outputs + 1, threads)
+        cdef Py_ssize_t sums = plan.weight_count * plan.has_targets + outputs + 1 + plan.members
+        self.crew = Crew.hire(load, plan.scratch_bytes, sums, threads)
         if batch_rows > 0 and self.crew.threads * self.crew.chunk_rows >= self.batch_rows:
             plan.skip = max(self.batch_rows - self.crew.chunk_rows, 0)
 
@@ -72,13 +76,25 @@ cdef class Pass:
         rows.storage, rows.shifted = &self.packed_storage, False
         return 0
 
+    cdef int view_codes(self, const int32_t[::1] codes, Py_ssize_t members, Py_ssize_t batch_rows) except -1:
+        cdef Plan* plan = &self.plan
+        cdef Py_ssize_t r
+        if codes is None or members < 0 or batch_rows or plan.loss.residuals == NULL:
+            raise ValueError("Members need codes and a loss, and take no batches.")
+        check_length("codes", codes.shape[0], plan.rows.length)
+        for r in range(codes.shape[0]):
+            plan.highest_code = max(plan.highest_code, <uint32_t>codes[r])
+        plan.codes, plan.members = &codes[0] if codes.shape[0] else NULL, members
+        plan.loss.of_errors = False  # the members share their targets, but not their intercepts
+        return 0
+
     cdef object view_targets(self, y):
         """Class numbers (int32, one dimension), or a column of floats for each output."""
         cdef Plan* plan = &self.plan
         cdef const int32_t[::1] labels
         check_length("y", len(y), plan.rows.length)
         if y.ndim == 2:
-            check_length("A row of y", y.shape[1], plan.outputs)
+            check_length("A row of y", y.shape[1], plan.loss.outputs if plan.members else plan.outputs)
             return view_strided(y, &plan.targets)
         if plan.loss.of_errors or plan.loss.residuals == NULL:
             raise ValueError("This pass needs a column of targets for each output.")
@@ -87,8 +103,10 @@ cdef class Pass:
             plan.labels = &labels[0]
         return labels
 
-    cdef Plan* load(self, const double[:, ::1] parameters) except NULL:
+    cdef Plan* load(self, const double[:, ::1] parameters, bint with_members=False) except NULL:
         """Get ready for one pass over every row."""
+        if with_members != (self.plan.members > 0):
+            raise ValueError("Only member_sums takes a pass with members, and it takes no other.")
         check_shape("parameters", parameters, self.plan.outputs, self.plan.rows.storage.width + 1)
         if self.batch_rows < self.plan.rows.storage.cells.rows:
             raise ValueError("This pass was made for batches.")

@@ -26,11 +26,14 @@ cdef struct Plan:
     const double* folded  # or NULL
     const double* offsets  # added to each row's scores; or NULL
     Py_ssize_t offset_stride  # from one output's to the next's
+    const int32_t* codes  # with `members`, as in members.pxi; or NULL
+    Py_ssize_t members, highest_code
     bint has_targets
     const int32_t* labels  # or NULL, and then:
     Strided targets
     # Offsets into a thread's scratch memory.
-    Py_ssize_t tile, squares, slots, scores, target_lines, row_weights, gradient, lane_sums, scratch_bytes
+    Py_ssize_t tile, squares, slots, scores, target_lines, row_weights, member_weights, gradient, lane_sums
+    Py_ssize_t scratch_bytes
     SparseRoom sparse
 
 
@@ -84,9 +87,9 @@ cdef void lay_out(Plan* plan, bint shuffled) noexcept nogil:
         plan.tile, plan.squares = reserve(&used, tile_bytes), reserve(&used, tile_bytes)
         plan.slots = reserve_levels(&used, plan.rows.storage, plan.tile_rows)
         plan.gradient = reserve(&used, plan.weight_count * size * (sizeof(real) < sizeof(double)))
-    plan.scores = reserve(&used, (plan.outputs + 1) * line_bytes)
+    plan.scores = reserve(&used, (plan.outputs + (plan.loss.outputs if plan.members else 0) + 1) * line_bytes)
     plan.target_lines = reserve(&used, plan.outputs * line_bytes)
-    plan.row_weights = reserve(&used, line_bytes)
+    plan.row_weights, plan.member_weights = reserve(&used, line_bytes), reserve(&used, line_bytes)
     plan.lane_sums = reserve(&used, (plan.outputs + 1) * LANES * size)
     plan.scratch_bytes = used
 

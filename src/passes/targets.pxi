@@ -30,7 +30,7 @@ cdef inline Panel load_targets(const Plan* plan, const Tile* tile, char* scratch
         for r in range(count):
             lines.data[r] = <real>labels[row_at(&rows, start + r)]
         return lines
-    for k in range(plan.outputs):
+    for k in range(targets.columns):
         intercept = plan.intercepts[k] if plan.loss.of_errors else 0
         column, line = targets.data + k * targets.column_stride, lines.data + k * lines.stride
         for r in range(count):

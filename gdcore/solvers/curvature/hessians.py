@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import lru_cache
 from itertools import combinations
 from typing import NamedTuple
@@ -93,19 +94,12 @@ class Hessian:
         return self._sample.gram(weights, self._form.partition, self._form.rows, self._is_estimate)
 
     def _couple(self, probabilities: np.ndarray, ridge: np.ndarray) -> Cholesky:
-        """The sum over pairs of outputs of ``p_k p_l (e_k - e_l)(e_k - e_l)^T (x) a a^T``.
-
-        In that form nothing cancels, and few rows matter to a pair. The output with the most curvature is held
-        still, which removes the direction in which all move alike.
-        """
+        """The output with the most curvature is held still, which removes the direction in which all move alike."""
         outputs, columns = probabilities.shape[1], probabilities.T
         masses = columns * self._sample.weights
         still = int(np.vecdot(masses, 1 - columns).argmax())
         self._moving, self._spread = _around(outputs, still)
-        order, share = [*self._moving.tolist(), still], ridge / outputs
-        matrix = np.zeros(((outputs - 1) * len(ridge),) * 2)
-        for k, other in combinations(range(outputs), 2):
-            _native.f64.add_pair(self._gram(masses[order[k]] * columns[order[other]]), share, k, other, matrix)
+        matrix = sum_over_pairs(self._gram, masses, columns, [*self._moving.tolist(), still], outputs - 1, ridge)
         held = self._sample.held
         return Cholesky(matrix, matrix.diagonal(), None if held is None else np.tile(held, outputs - 1))
 
@@ -118,6 +112,25 @@ class Hessian:
             return self._spread.dot(solution.reshape(len(self._moving), -1))
         step = np.vstack([block.solve(row[None]) for block, row in zip(self._blocks, gradient, strict=True)])
         return step - step.mean(axis=0)
+
+
+def sum_over_pairs(
+    gram: Callable[[np.ndarray], np.ndarray],
+    masses: np.ndarray,
+    means: np.ndarray,
+    order: list[int],
+    moving: int,
+    ridge: np.ndarray,
+) -> np.ndarray:
+    """A coupled Hessian for the first `moving` outputs in `order`, which are all, or all but one.
+
+    It is the sum over pairs of ``p_k p_l (e_k - e_l)(e_k - e_l)^T (x) a a^T``. In that form nothing cancels, and few
+    rows matter to a pair. `means` has a line p for each output, and `masses` is that times the rows' weights.
+    """
+    matrix, share = np.zeros((moving * len(ridge),) * 2), ridge / len(order)
+    for k, other in combinations(range(len(order)), 2):
+        _native.f64.add_pair(gram(masses[order[k]] * means[order[other]]), share, k, other, matrix)
+    return matrix
 
 
 @lru_cache(4)

@@ -7,6 +7,7 @@ taken, where u is a fixed hash of the position: so draws are repeatable, and blo
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -143,6 +144,32 @@ class Sample:
         by_row *= 1 / (objective.data.extent.weight * objective.loss.outputs)
         return by_row[None]
 
+    def hessian_times(self, parameters: np.ndarray, step: np.ndarray, kept: np.ndarray | bool) -> np.ndarray:
+        """With the Hessian of just the `kept` rows, and no penalty."""
+        changes = self.scores(step)
+        if self.objective.loss.is_coupled:
+            means = self.means(parameters)
+            changes -= np.vecdot(means, changes)[:, None]
+            changes *= means * (self.weights * kept)[:, None]
+        else:
+            changes *= (self.curvatures(parameters) * kept).T
+        return self.block.X.transpose_dot(changes, self.exact)
+
+    def narrowed(self, parameters: np.ndarray, places: np.ndarray) -> tuple[Sample, np.ndarray, Partition]:
+        """What gives the Gram matrix of some columns most quickly, for parameters that are 0 in all the others."""
+        columns, shift = places[:-1], self.exact.shift
+        if len(places) == parameters.shape[1]:
+            return self, parameters, Partition(len(columns))
+        if (X := self.block.X.subset(columns)) is None:
+            return self, parameters, Partition(len(columns), columns)
+        other = object.__new__(Sample)
+        vars(other).update(
+            vars(self),
+            block=replace(self.block, X=X),
+            exact=Arithmetic(True, None if shift is None else shift[columns]),
+        )
+        return other, parameters.take(places, 1), Partition(len(columns))
+
     @cached_property
     def _lengths(self) -> np.ndarray:
         return self.block.X.squared_lengths(self._inverse_squares, self.objective.arithmetic)
@@ -167,7 +194,8 @@ class Sample:
 
     def gram(self, weights: np.ndarray, partition: Partition, size: int, estimates: bool) -> np.ndarray:
         """The weighted Gram matrix of about `size` of the rows: an estimate, or else a lower bound in float64."""
-        order, arithmetic = None, self.objective.arithmetic if estimates else self.exact
+        order, arithmetic = None, self.objective.arithmetic
+        arithmetic = arithmetic if estimates and not arithmetic.double else self.exact
         if self.thins(size):
             importance, size = weights * self._lengths, size * self.effort
             importance[self._outliers] += importance.sum() / 100

@@ -49,21 +49,22 @@ def hessian_bound(sample: Sample, form: Form, point: Point, hessian: Hessian | N
         if max(factor.unresolved for factor in hessian.factors) > UNRESOLVED * objective.null_model[1] ** 0.5:
             break
         bound = Bound(float(np.vdot(point.gradient, step)))
-        if objective.loss.is_quadratic or 2 * objective.largest_change(step) <= MOST_SHRINKAGE:
-            return bound
-        if not len(broken := _broken_rows(sample, point, step, kept)):
+        if not len(broken := broken_rows(sample, point.parameters, step, kept)):
             return bound
         kept = np.ones(len(sample.block), bool) & kept
         kept[broken] = False
     return Bound()
 
 
-def _broken_rows(sample: Sample, point: Point, step: np.ndarray, kept: np.ndarray | bool) -> np.ndarray:
+def broken_rows(sample: Sample, parameters: np.ndarray, step: np.ndarray, kept: np.ndarray | bool) -> np.ndarray:
     """Those whose q leaves the domain. Only a row whose scores change much can."""
-    changes, loss = sample.scores(step), sample.objective.loss
+    loss = sample.objective.loss
+    if loss.is_quadratic or 2 * sample.objective.largest_change(step) <= MOST_SHRINKAGE:
+        return np.empty(0, np.intp)
+    changes = sample.scores(step)
     moved = ((changes > MOST_SHRINKAGE / 2) | (changes < -MOST_SHRINKAGE / 2)).any(axis=1) & kept
     rows = np.flatnonzero(moved if sample.block.weights is None else moved & (sample.block.weights > 0))
-    means = sample.block.take(rows).passes(loss, sample.exact).predict(point.parameters, MEANS)[0]
+    means = sample.block.take(rows).passes(loss, sample.exact).predict(parameters, MEANS)[0]
     return rows[loss.dual_shrinkage(means, changes[rows]) > MOST_SHRINKAGE]
 
 

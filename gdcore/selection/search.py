@@ -1,0 +1,100 @@
+"""The held-out loss of every candidate penalty."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise, product
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from gdcore.objective import Objective, Penalty
+from gdcore.selection.folds import Folds
+from gdcore.selection.passes import GramPasses, RowPasses
+from gdcore.selection.path import Path
+from gdcore.selection.ranges import l1_range, l2_range, widened
+from gdcore.selection.tracing import Mapper, Scaler, SharingTracer, Tracer
+
+L2_PER_DECADE = 4  # or one, beside a range of l1
+WIDENINGS = 6  # by a decade each, at most
+SHARED_WEIGHTS = 1024  # under L2 alone, the default solver does better with more
+POOL_SECONDS = 1e-3  # of a pass: members that are this slow repay a thread each
+
+Strengths = Sequence[float] | Literal["cv"]
+Candidate = tuple[float, float]  # l1 and l2
+
+
+class Fit(NamedTuple):
+    """To all the rows, for columns measured from the objective's centre."""
+
+    places: np.ndarray  # of the weights that are not 0, flattened
+    weights: np.ndarray
+    intercepts: np.ndarray
+
+
+class Search:
+    def __init__(self, objective: Objective, folds: Folds, report: Callable[[int], Any]) -> None:
+        """`report` is told how many candidates there are, each time that one is done."""
+        self.objective = objective = objective.centred()
+        objective.use_double()
+        self._passes = (GramPasses if GramPasses.suits(objective, folds) else RowPasses)(objective, folds)
+        self._report = report
+        self._losses: dict[Candidate, np.ndarray] = {}
+        self._fits: dict[Candidate, Fit] = {}
+        self.unfinished = 0  # fits
+
+    def run(self, l1: Strengths, l2: Strengths, scales_of: Scaler, tol: float, max_iter: int) -> Path:
+        objective, data, passes = self.objective, self.objective.data, self._passes
+        has_l1, on_gram = isinstance(l1, str) or any(l1), isinstance(passes, GramPasses)
+        weights = data.columns * (data.outputs if objective.loss.is_coupled else 1)
+        kind = SharingTracer if has_l1 or on_gram or weights <= min(SHARED_WEIGHTS, data.extent.rows // 2) else Tracer
+        tracer = kind(passes, len(passes.folds.test) + has_l1, scales_of, tol, max_iter)
+        l1s = l1_range(objective) if isinstance(l1, str) else list(l1)
+        l2s = l2_range(objective, 1 if isinstance(l1, str) else L2_PER_DECADE) if isinstance(l2, str) else list(l2)
+        pooled = data.threads > 1 and data.pass_seconds > POOL_SECONDS and data.blocks.in_memory() and not on_gram
+        with ThreadPoolExecutor(data.threads) as pool:
+            for _ in range(WIDENINGS + 1):
+                self._trace(tracer, l1s, l2s, pool.map if pooled else map)
+                candidates = list(product(l1s, l2s))
+                losses = np.array([self._losses[pair] for pair in candidates])
+                means = losses.mean(axis=1).reshape(len(l1s), len(l2s))
+                l1s = widened(l1s, means.min(axis=1), upwards=False) if isinstance(l1, str) else l1s
+                l2s = widened(l2s, means.min(axis=0), upwards=True) if isinstance(l2, str) else l2s
+                if len(l1s) * len(l2s) == len(candidates):
+                    break
+        self.unfinished = tracer.unfinished
+        strengths = np.array(candidates).T.copy()
+        return Path(strengths[0], strengths[1], losses, self._coef(candidates) if has_l1 else None)
+
+    def parameters(self, l1: float, l2: float) -> np.ndarray:
+        """A start for the last fit, about the objective's centre."""
+        parameters = np.zeros_like(self.objective.null_model[0])
+        if (fit := self._fits.get((l1, l2))) is not None:
+            parameters[:, :-1].flat[fit.places], parameters[:, -1] = fit.weights, fit.intercepts
+        return parameters
+
+    def _trace(self, tracer: Tracer, l1s: list[float], l2s: list[float], mapper: Mapper) -> None:
+        """From strong to weak, for the candidates that are new."""
+        passes, folds = self._passes, len(self._passes.folds.test)
+        pairs = [(l1, l2) for l2 in sorted(set(l2s))[::-1] for l1 in sorted(set(l1s))[::-1]]
+        new, waiting = [pair for pair in pairs if pair not in self._losses], {}
+        for last, (l1, l2) in pairwise([(np.inf, np.inf), *new]):
+            if l1 > last[0]:
+                tracer.restart()
+            results = waiting[l1, l2] = tracer.solve(Penalty(l2, l1, self.objective.penalty.factors), mapper)
+            if len(results) > folds:
+                weights = results[-1][:, :-1]
+                places = np.flatnonzero(weights != 0)
+                self._fits[l1, l2] = Fit(places, weights.flat[places], results.pop()[:, -1].copy())
+            if len(waiting) == passes.most_members or (l1, l2) == new[-1]:
+                losses = [passes.held_out(fold, [fits[fold] for fits in waiting.values()]) for fold in range(folds)]
+                self._losses.update(zip(waiting, np.transpose(losses), strict=True))
+                waiting = {}
+            self._report(len(pairs))
+
+    def _coef(self, candidates: list[Candidate]) -> Any:
+        places, weights, _ = zip(*(self._fits[pair] for pair in candidates), strict=True)
+        arrays = np.concatenate(weights), np.concatenate(places), np.cumsum([0, *map(len, places)])
+        return sparse.csr_array(arrays, (len(candidates), self.objective.data.outputs * self.objective.data.columns))

@@ -1,0 +1,138 @@
+"""The step s that minimises ``g . s + s^T H s / 2 + penalty(w + s)`` on a working set of columns.
+
+H comes from a sample. `places` are the working columns and then the intercept, and every array here has just those.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gdcore import _native
+from gdcore.solvers.curvature.factors import Cholesky
+from gdcore.solvers.curvature.hessians import sum_over_pairs
+from gdcore.solvers.curvature.sample import Sample
+
+MOST_SWEEPS = 200
+EXTRAPOLATED_SWEEPS = 5
+INEXACT = 1e-3  # of what the sweeps have gained: the model itself is no truer
+
+
+class Terms(NamedTuple):
+    weights: np.ndarray
+    gradient: np.ndarray  # of the loss alone
+    ridge: np.ndarray
+    lasso: np.ndarray  # infinite for a weight that is held at 0
+
+
+class GramSubproblem:
+    """With H formed whole. It is solved exactly, and may serve again for later steps."""
+
+    is_exact = True
+
+    def __init__(self, matrix: np.ndarray, places: np.ndarray) -> None:
+        """`matrix` is for all the outputs if they are coupled, and else for any one."""
+        self.matrix, self.places = matrix, places
+
+    @classmethod
+    def of(
+        cls, sample: Sample, parameters: np.ndarray, places: np.ndarray, kept: np.ndarray | bool | None = None
+    ) -> GramSubproblem:
+        """An estimate or, given `kept`, a lower bound from just those of the sample's rows."""
+        shares, loss = sample.boosts if kept is None else kept, sample.objective.loss
+        sample, parameters, partition = sample.narrowed(parameters, places)
+
+        def gram(weights: np.ndarray) -> np.ndarray:
+            return sample.gram(weights if shares is None else weights * shares, partition, len(sample.block), False)
+
+        if not loss.is_coupled:
+            return cls(gram(sample.curvatures(parameters)[0]), places)
+        means, order = sample.means(parameters).T, list(range(loss.outputs))
+        return cls(
+            sum_over_pairs(gram, means * sample.weights, means, order, len(order), np.zeros(len(places))), places
+        )
+
+    def step(self, terms: Terms, precision: float) -> np.ndarray:
+        weights, gradient, ridge, lasso = terms
+        shape, repeats = (-1, len(self.matrix)), len(self.matrix) // len(ridge)
+        if repeats > 1:
+            ridge, lasso = np.tile(ridge, repeats), np.tile(lasso, repeats)
+        lines, slopes = weights.reshape(shape), gradient.reshape(shape)
+        if not np.count_nonzero(lasso[held := lasso < np.inf]):
+            matrix = self.matrix + np.diag(ridge)
+            return -Cholesky(matrix, matrix.diagonal(), ~held).solve(slopes + ridge * lines).reshape(weights.shape)
+        moved = lines.copy()
+        for line, slope in zip(moved, slopes, strict=True):
+            _native.f64.minimise_on_gram(self.matrix, slope, ridge, lasso, line)
+        return moved.reshape(weights.shape) - weights
+
+    def correct(self, step: np.ndarray, change: np.ndarray) -> None:
+        """Make H foresee the `change` in the gradient that `step` brought, by the update of BFGS."""
+        if step.size == len(self.matrix):
+            step, change = step.ravel(), change.ravel()
+            foreseen = self.matrix.dot(step)
+            if (expected := foreseen.dot(step)) > 0 and 0.25 < (found := change.dot(step)) / expected < 4:
+                lines = np.array([change, foreseen])
+                self.matrix += lines.T.dot(lines * [[1 / found], [-1 / expected]])
+
+
+class ColumnSubproblem:
+    """With H as the sample's columns, for coordinate descent. Anderson's extrapolation speeds the sweeps."""
+
+    def __init__(
+        self, sample: Sample, parameters: np.ndarray, places: np.ndarray, kept: np.ndarray | bool | None = None
+    ) -> None:
+        self.places, self.is_exact = places, True  # until it runs out of sweeps
+        columns, lines = sample.block.X.by_column(places[:-1], sample.exact.shift)
+        self._columns, self._lines = _native.f64.SparseRows(columns), np.append(lines, -1)
+        self._means = None
+        if sample.objective.loss.is_coupled:
+            self._means = np.ascontiguousarray(sample.means(parameters).T)
+        self._masses = sample.curvatures(parameters) if self._means is None else self._means * sample.weights
+        if (shares := sample.boosts if kept is None else kept) is not None:
+            self._masses *= shares
+
+    def step(self, terms: Terms, precision: float) -> np.ndarray:
+        """It ends when a sweep gains under `precision`, or a small share of what all have gained."""
+        chosen = (terms.weights != 0) | (np.abs(terms.gradient) >= 0.8 * terms.lasso)
+        outputs, columns = np.nonzero(chosen)
+        places = np.array([outputs, self._lines[columns]], np.intp)
+        lines = np.array([terms.gradient[chosen], terms.ridge[columns], terms.lasso[columns]])
+        start, curvatures = terms.weights[chosen], np.zeros(len(columns))
+        weights, changes = start.copy(), np.zeros((len(chosen) + 1, self._masses.shape[1]))
+        trail: list[tuple[np.ndarray, np.ndarray]] = []
+        gained, self.is_exact = 0.0, False
+        for _ in range(MOST_SWEEPS):
+            fall = _native.f64.sweep_columns(
+                self._columns, places, lines, self._masses, self._means, curvatures, weights, changes
+            )
+            gained += fall
+            if fall <= max(precision, INEXACT * gained * (precision > 0)):
+                self.is_exact = True
+                break
+            trail.append((weights.copy(), changes.copy()))
+            if len(trail) > EXTRAPOLATED_SWEEPS:
+                weights, changes = min(trail[-1], _extrapolated(trail), key=lambda end: self._value(lines, start, *end))
+                trail = []
+        step = np.zeros(chosen.shape)
+        step[chosen] = weights - start
+        return step
+
+    def _value(self, lines: np.ndarray, start: np.ndarray, weights: np.ndarray, changes: np.ndarray) -> float:
+        step, scores = weights - start, changes[:-1] - changes[-1]
+        rise = _native.f64.penalty_along(start[None], step[None], 1.0, lines[1], lines[2])[0]
+        return float(lines[0] @ step + rise + np.vdot(scores * self._masses, scores) / 2)
+
+
+def _extrapolated(trail: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+    """The mix of the iterates in which their differences most nearly cancel."""
+    weights, changes = (np.array(arrays) for arrays in zip(*trail, strict=True))
+    moves = np.diff(changes.reshape(len(trail), -1), axis=0)
+    products = moves @ moves.T
+    shares = np.linalg.solve(products + (1e-10 * products.trace() + 1e-300) * np.eye(len(moves)), np.ones(len(moves)))
+    shares /= shares.sum()
+    return shares @ weights[1:], np.tensordot(shares, changes[1:], 1)
+
+
+Subproblem = GramSubproblem | ColumnSubproblem
