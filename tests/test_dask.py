@@ -264,3 +264,11 @@ def test_sparse_chunks_and_unlike_categories_are_joined():
     t = dd.from_pandas(pd.DataFrame({"shop": list("aabbcc"), "y": [1, 1, 2, 2, 4, 4]}), 3).astype({"shop": "category"})
     model = LinearRegression().fit(t[["shop"]], t.y)
     np.testing.assert_allclose(model.predict(pd.DataFrame({"shop": list("abc")})), [1, 2, 4])
+
+
+@pytest.mark.parametrize("errors", [{}, {"cov": "robust"}, {"cluster": np.arange(12_000) % 50}])
+def test_a_summary_on_workers(client, errors):
+    X, y = sorted_table(3)
+    model = SoftmaxRegression(l2=0).fit(X, y)
+    found = model.summary(da.from_array(X, (UNEVEN, 5)), y, **errors).table["estimate", "std_error"]
+    np.testing.assert_allclose(found, model.summary(X, y, **errors).table["estimate", "std_error"], rtol=1e-6)

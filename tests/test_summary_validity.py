@@ -117,6 +117,11 @@ def test_as_many_parameters_as_rows():
     assert_estimates_only(LinearRegression().fit(rows, y).summary(rows, y), "no more rows")
 
 
+def test_an_exact_fit_has_no_p_values():
+    summary = LinearRegression().fit(X, 0.3 * X.age).summary(X, 0.3 * X.age)
+    assert summary.table["p_value"].is_null().all() and summary.table["std_error"].max() < 1e-9
+
+
 def test_a_penalty_says_that_the_errors_are_not_those_asked_for():
     with pytest.warns(UserWarning, match="not robust"):
         assert (

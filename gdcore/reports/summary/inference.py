@@ -37,6 +37,7 @@ class Errors(NamedTuple):
     values: np.ndarray  # [output, term]; NaN where none is valid
     kind: str
     freedom: float | None  # of Student's t; None for the normal distribution
+    has_tests: bool
 
 
 def obstacle(request: Request, stops_early: bool) -> str | None:
@@ -162,7 +163,10 @@ class Inference:
             variances, freedom = self._sandwich(curvature, inverse, contrasts, freedom, clusters)
         else:
             variances = inverse.variances(contrasts) * (pearson[:, None] / freedom if loss.has_dispersion else 1)
-        return Errors(np.sqrt(variances), kind, freedom if loss.is_quadratic else None)
+        if is_exact := loss.has_dispersion and self._loss <= loss.rounding(self._objective.data, double=True):
+            self._notes.append("The fit is exact but for rounding, which is all that the errors measure: no p-values.")
+        has_tests = kind != "posterior" and not is_exact
+        return Errors(np.sqrt(variances), kind, freedom if loss.is_quadratic else None, has_tests)
 
     def _sandwich(
         self, curvature: Curvature, inverse: Inverse, contrasts: Any, freedom: float, clusters: Groups | None
@@ -230,7 +234,7 @@ def _tabulated(
     nulls, loss, tail = np.full(estimates.shape, np.nan), request.fitted.loss, (1 - float(request.level)) / 2
     deviations = nulls if errors is None else np.where(np.isnan(estimates), np.nan, errors.values)
     statistics = nulls.copy()
-    if errors is not None and errors.kind != "posterior":
+    if errors is not None and errors.has_tests:
         np.divide(estimates, deviations, out=statistics, where=deviations > 0)
     if errors is None or errors.freedom is None:
         freedom, tails, quantile = None, special.ndtr(-np.abs(statistics)), -special.ndtri(tail)

@@ -60,8 +60,8 @@ def exact_optimum(curvature: Curvature, parameters: np.ndarray, tol: float) -> O
 
 def _is_short(curvature: Curvature, step: np.ndarray, fall: float, loss: float) -> bool:
     objective, extent = curvature.objective, curvature.objective.data.extent
-    dispersion = loss * extent.weight / extent.rows if objective.loss.has_dispersion else 1.0  # or more
-    errors = (2 * fall * extent.weight / dispersion) ** 0.5  # the step's length, in standard errors
+    information = extent.rows / loss if objective.loss.has_dispersion else max(extent.weight, extent.rows)
+    errors = (2 * fall * information) ** 0.5  # about the step's length, in standard errors
     outputs, size = curvature.systems.shape[1], curvature.basis.size
     products = extent.rows * (extent.cells / extent.rows + 8) ** 2 + outputs * size**2 * objective.data.columns
     is_cheap = outputs**2 * products * extent.example.product_seconds < CHEAP_SECONDS
