@@ -109,7 +109,7 @@ class ArrowFrame(LibraryFrame):
 
 class StoredFrame(LibraryFrame):
     def __init__(self, native: StoredRows, name: str) -> None:
-        series = [as_series(column) or Series(column) for column in native.columns.values()]
+        series: list[Any] = [Series(c) if type(c) is np.ndarray else as_series(c) for c in native.columns.values()]
         self._hold(series, list(native.columns), native, name)
 
     def whole(self, dtype: np.dtype[Any], order: Order) -> np.ndarray | None:
