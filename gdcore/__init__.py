@@ -6,7 +6,14 @@ from importlib import import_module
 from typing import Any
 
 from gdcore import _native, kernels
-from gdcore.models import LinearRegression, LogisticRegression, SoftmaxRegression
+from gdcore.models import (
+    GammaRegression,
+    LinearRegression,
+    LogisticRegression,
+    PoissonRegression,
+    SoftmaxRegression,
+    TweedieRegression,
+)
 from gdcore.readers import Stream, read_table, scan_table, train_test_split
 from gdcore.reports import Diagnosis, DivergenceError
 from gdcore.reports.summary.table import Summary
@@ -32,18 +39,21 @@ __all__ = [
     "Diagnosis",
     "DivergenceError",
     "ExponentialDecay",
+    "GammaRegression",
     "History",
     "InverseTimeDecay",
     "LinearRegression",
     "LogisticRegression",
     "MinMaxScaler",
     "PiecewiseConstantDecay",
+    "PoissonRegression",
     "PolynomialDecay",
     "ReduceOnPlateau",
     "SoftmaxRegression",
     "StandardScaler",
     "Stream",
     "Summary",
+    "TweedieRegression",
     "build_info",
     "kernels",
     "load",

@@ -70,10 +70,11 @@ class LinearMap(NamedTuple):
     remedies: str  # for a missing value
 
     def apply(self, table: Table, start: int, prediction: int) -> np.ndarray:
-        X = matrix_of(self.columns.encode(self.columns.match(table, self.owner), start), self.threads)
+        features, offsets = self.columns.separate(table, self.owner, start)
+        X = matrix_of(self.columns.encode(features, start), self.threads)
         narrow, used = X.narrowed()
         parameters = _joined(self.coef[:, used], self.intercept, self.loss.outputs, narrow.shape[1])
-        block = Block(narrow)
+        block = Block(narrow, offsets=offsets)
         out, finite = block.passes(self.loss, DOUBLE if self.precise else AS_STORED).predict(parameters, prediction)
         if not finite:
             checked_moments(MemorySource(Block(X, start=start)), self.columns, self.remedies)

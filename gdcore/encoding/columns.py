@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
 from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gdcore.encoding.arrays import as_matrix
+from gdcore.encoding.aside import ADDED, Aside, only, series_at
 from gdcore.encoding.frames import Table, float_type, names_of
 from gdcore.encoding.levels import Level
 from gdcore.encoding.messages import listed, warn
@@ -23,24 +24,77 @@ TILE_ROWS = 4096  # of a matrix stored by row and filled by column: so many stay
 NOT_NUMBERS = "Drop or convert the column. A model can also one-hot encode it, if it is listed in categorical=."
 
 
+class Inputs(NamedTuple):
+    """The columns that a prediction needs, and where among them are the features and those that are added."""
+
+    columns: Columns
+    features: Sequence[int]
+    added: Sequence[int]
+
+
 @dataclass(frozen=True, eq=False)
 class Columns:
-    """Encoded columns keep the table's order; a categorical one becomes a column for each level."""
+    """Encoded columns keep the table's order; a categorical one becomes a column for each level.
+
+    Counts and positions are of the features alone, without the columns that are set `aside`.
+    """
 
     count: int
     names: tuple[str, ...] | None = None
     levels: dict[int, tuple[Level, ...]] = field(default_factory=dict)  # by position
     fills: np.ndarray | None = None  # for each column: what a missing number becomes
+    aside: tuple[Aside, ...] = ()
+
+    @staticmethod
+    def of(table: Table, roles: Mapping[str, Any]) -> Columns:
+        """The table's columns, all taken for numbers. `roles` has the name or position of each that is no feature."""
+        whole = Columns(table.shape[1], names := names_of(table))
+        if not roles:
+            return whole
+        places = {role: whole.positions([column], role, "is")[0] for role, column in roles.items()}
+        aside = tuple(Aside(role, place, None if names is None else names[place]) for role, place in places.items())
+        if not (kept := sorted(set(range(whole.count)) - set(places.values()))):
+            raise ValueError(
+                f"X has no column besides its {' and '.join(roles)}. To fit an intercept alone, add a constant column."
+            )
+        return Columns(len(kept), names and tuple(names[place] for place in kept), aside=aside)
+
+    @cached_property
+    def places(self) -> Sequence[int]:
+        """The position of each in X as it was given."""
+        taken = {column.position for column in self.aside}
+        places = range(self.count + len(taken))
+        return [place for place in places if place not in taken] if taken else places
+
+    @cached_property
+    def added(self) -> tuple[Aside, ...]:
+        """Those that go into the score."""
+        return tuple(column for column in self.aside if column.role in ADDED)
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        if not self.added:
+            return Inputs(replace(self), range(self.count), ())
+        names = dict(zip(self.places, self.names or repeat(""), strict=False))
+        names |= {column.position: column.name or "" for column in self.added}
+        ranks = {place: rank for rank, place in enumerate(sorted(names))}
+        features, fills = [ranks[place] for place in self.places], None
+        if self.fills is not None:
+            fills = np.full(len(ranks), np.nan)
+            fills[features] = self.fills
+        levels = {features[position]: own for position, own in self.levels.items()}
+        columns = Columns(len(ranks), self.names and tuple(map(names.__getitem__, ranks)), levels, fills)
+        return Inputs(columns, features, [ranks[column.position] for column in self.added])
 
     @cached_property
     def width(self) -> int:
         return self.count + sum(len(levels) - 1 for levels in self.levels.values())
 
     def name(self, position: int) -> str:
-        return f"x{position}" if self.names is None else self.names[position]
+        return f"x{self.places[position]}" if self.names is None else self.names[position]
 
     def title(self, position: int) -> str:
-        return f"Column {position if self.names is None else self.names[position]!r}"
+        return f"Column {self.places[position] if self.names is None else self.names[position]!r}"
 
     @cached_property
     def widths(self) -> np.ndarray:
@@ -60,7 +114,7 @@ class Columns:
 
     def encoded_label(self, slot: int) -> str:
         """How a message refers to an encoded column."""
-        return repr(self.encoded_name(slot)) if self.names is not None or self.levels else str(slot)
+        return repr(self.encoded_name(slot)) if self.names is not None or self.levels else str(self.places[slot])
 
     def encoded_names(self) -> np.ndarray:
         return np.array([name for i in range(self.count) for name in self._names_of(i)], dtype=object)
@@ -70,6 +124,15 @@ class Columns:
         if position not in self.levels:
             return [name]
         return [f"{name}={'<missing>' if level is None else level}" for level in self.levels[position]]
+
+    def separate(self, table: Table, owner: str, start: int) -> tuple[Table, np.ndarray | None]:
+        """The features of any table, matched; and what its offset and exposure add to each row's score."""
+        if not self.added:
+            return self.match(table, owner), None
+        columns, features, added = self.inputs
+        table = columns.match(table, owner)
+        addends = (column.addend(series_at(table, i), start) for column, i in zip(self.added, added, strict=True))
+        return only(table, features), reduce(np.add, addends)
 
     def match(self, table: Table, owner: str) -> Table:
         """The learnt columns of `table`: by name where both have names, and else by position."""
@@ -165,21 +228,27 @@ class Columns:
             matrix.data[gaps] = self.fills[matrix.indices[gaps]]
         return matrix
 
-    def positions(self, chosen: Sequence[Any] | str | int, option: str = "categorical") -> list[int]:
-        """The positions of the columns that an option lists."""
-        positions = []
+    def positions(
+        self, chosen: Sequence[Any] | str | int, option: str = "categorical", verb: str = "lists"
+    ) -> list[int]:
+        """The positions of the columns that an option lists, by their names or their places in X."""
+        positions, roles = [], {column.position: column.role for column in self.aside}
+        count = self.count + len(roles)
         for column in [chosen] if isinstance(chosen, str | int) else chosen:
             if self.names is not None and str(column) in self.names:
-                positions.append(self.names.index(str(column)))
-            elif (
-                isinstance(column, int | np.integer)
-                and not isinstance(column, bool)
-                and -self.count <= column < self.count
-            ):
-                positions.append(int(column) % self.count)
+                place = self.places[self.names.index(str(column))]
+            elif named := [other for other in self.aside if other.name == str(column)]:
+                place = named[0].position
+            elif isinstance(column, int | np.integer) and not isinstance(column, bool) and -count <= column < count:
+                place = int(column) % count
             else:
-                known = f"{self.count} columns with no names" if self.names is None else listed(self.names)
-                raise ValueError(f"{option} lists {column!r}, which is no column's name or position. X has {known}.")
+                known = f"{count} columns with no names" if self.names is None else listed(self.names)
+                raise ValueError(f"{option} {verb} {column!r}, which is no column's name or position. X has {known}.")
+            if place in roles:
+                raise ValueError(
+                    f"{option} {verb} {column!r}, which is the {roles[place]}, and no feature. Leave it out."
+                )
+            positions.append(place - sum(other < place for other in roles))
         return positions
 
 

@@ -29,13 +29,14 @@ class Encoder:
     target_name: str = "y"
 
     def __call__(self, part: Part) -> Block:
-        X = self.columns.encode(self.columns.match(part.X, self.owner), part.start, self.order)
+        features, offsets = self.columns.separate(part.X, self.owner, part.start)
+        X = matrix_of(self.columns.encode(features, part.start, self.order), self.threads)
         y, weights = None, part.weights
         if part.y is not None and self.labels is not None:
             y, weights = self._classes(part, self.labels)
         elif part.y is not None:
             y = read_numbers(part.y, part.start)
-        return Block(matrix_of(X, self.threads), y, None if weights is None else weights * self.scale, part.start)
+        return Block(X, y, None if weights is None else weights * self.scale, part.start, offsets)
 
     def _classes(self, part: Part, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         numbered, from_rows, rows = part.labels

@@ -7,12 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdcore.encoding.columns import Columns
-from gdcore.encoding.frames import as_table, names_of
 from gdcore.encoding.levels import Level, level_names
 from gdcore.encoding.numbering import Numbered, number
-from gdcore.encoding.parts import Part, check_indexes, is_dask
-from gdcore.encoding.series import Series
+from gdcore.encoding.parts import Part, check_indexes, column_of, is_dask
 from gdcore.encoding.targets import as_targets
 from gdcore.readers import Stream
 from gdcore.sources.source import Source
@@ -34,7 +31,7 @@ def read_groups(groups: Any, X: Any, parts: Source[Part], option: str) -> Groups
     if isinstance(X, Stream) and isinstance(groups, str):  # which may be a column that it drops
         pieces = (as_targets(kept[groups]).numbered() for _, kept in X.parts_with([groups]))
     elif isinstance(groups, str | int):
-        pieces = parts.collect(lambda part: _column(part, groups, option).numbered())
+        pieces = parts.collect(lambda part: column_of(part.X, groups, option).numbered())
     else:
         check_indexes(**{"X": X, option: groups})
         labels, rows = groups.compute() if is_dask(groups) else groups, sum(parts.collect(len))
@@ -54,9 +51,3 @@ def read_groups(groups: Any, X: Any, parts: Source[Part], option: str) -> Groups
             raise ValueError(f"{option} is missing in row {row:,}. Give such rows a label, or fit without them.")
         codes.append(piece.look_up(np.array([numbers.setdefault(name, len(numbers)) for name in names], np.int32)))
     return Groups(np.concatenate(codes), len(numbers))
-
-
-def _column(part: Part, column: str | int, option: str) -> Series:
-    (position,) = Columns(part.X.shape[1], names_of(part.X)).positions(column, option)
-    table = as_table(part.X, mixed=True)
-    return table.series[position] if hasattr(table, "series") else Series(table[:, [position]].toarray()[:, 0])

@@ -12,7 +12,10 @@ from typing import Any
 import numpy as np
 
 from gdcore.encoding.arrays import as_weights
+from gdcore.encoding.aside import series_at
+from gdcore.encoding.columns import Columns
 from gdcore.encoding.frames import Table, as_table
+from gdcore.encoding.series import Series
 from gdcore.encoding.targets import Labels, as_targets, read_labels
 from gdcore.readers import Stream
 from gdcore.readers.stream import as_stored
@@ -29,6 +32,7 @@ class Part:
     y: Any
     weights: np.ndarray | None
     start: int
+    named: dict[str, str] = field(default_factory=dict)  # the columns of X that y and sample_weight came from
     _labels: Labels | None = field(default=None, init=False, repr=False)
 
     @classmethod
@@ -36,9 +40,14 @@ class Part:
         check_indexes(X=X, y=y, sample_weight=weights)
         table = as_table(X, mixed)
         rows = table.shape[0]
-        if y is not None and len(y := as_targets(y)) != rows:
+        named = {role: name for role, name in (("y", y), ("sample_weight", weights)) if isinstance(name, str)}
+        if isinstance(weights, str):
+            weights = column_of(table, weights, "sample_weight").floats("sample_weight", start, "Convert it.")
+        if isinstance(y, str):
+            y = column_of(table, y, "y")
+        elif y is not None and len(y := as_targets(y)) != rows:
             raise ValueError(f"X has {rows:,} rows, but y has {len(y):,}: inconsistent numbers of samples.")
-        return cls(table, y, None if weights is None else as_weights(weights, rows, start), start)
+        return cls(table, y, None if weights is None else as_weights(weights, rows, start), start, named)
 
     def __len__(self) -> int:
         return int(self.X.shape[0])
@@ -55,6 +64,11 @@ class Part:
 
     def weight(self) -> float:
         return float(len(self) if self.weights is None else self.weights.sum())
+
+
+def column_of(table: Table, column: str | int, option: str) -> Series:
+    """The one that an option names."""
+    return series_at(table, *Columns.of(table, {}).positions([column], option, "is"))
 
 
 def check_indexes(**given: Any) -> None:
@@ -96,7 +110,8 @@ def open_parts(
     if isinstance(X, Stream):
         if needs_y and y is not None:
             raise ValueError("A stream carries its own y. Choose it with scan_table(target=...), and pass no y.")
-        return _stream_parts(X, None if weights is None else as_weights(weights, X.n_rows), mixed, needs_y)
+        is_array = not (weights is None or isinstance(weights, str))
+        return _stream_parts(X, as_weights(weights, X.n_rows) if is_array else weights, mixed, needs_y)
     if not needs_y:
         y = None
     elif y is None:
@@ -108,14 +123,15 @@ def open_parts(
     return MemorySource(Part.of(X, y, weights, 0, mixed))
 
 
-def _stream_parts(stream: Stream, weights: np.ndarray | None, mixed: bool, needs_y: str | None) -> Source[Part]:
+def _stream_parts(stream: Stream, weights: Any, mixed: bool, needs_y: str | None) -> Source[Part]:
     def parts() -> Iterator[Part]:
         start = 0
         for X, y in as_stored(stream).parts():
             if needs_y and y is None:
                 raise ValueError(f"{needs_y} needs a target, but the stream was opened with target=None.")
             stop = start + X.shape[0]
-            yield Part.of(X, y if needs_y else None, None if weights is None else weights[start:stop], start, mixed)
+            own = weights[start:stop] if isinstance(weights, np.ndarray) else weights
+            yield Part.of(X, y if needs_y else None, own, start, mixed)
             start = stop
 
     return StreamSource(parts, stream.cache_dir)

@@ -21,7 +21,7 @@ def refusal(parts: Source[Part], columns: Columns, faults: dict[int, str], chose
     numeric = [i for i in range(columns.count) if i not in faults and i not in columns.levels]
 
     def count(part: Part) -> np.ndarray:
-        found = [scans.find_gaps(part.X.series[i].floats("", 0, ""), None) for i in numeric]
+        found = [scans.find_gaps(part.X.series[columns.places[i]].floats("", 0, ""), None) for i in numeric]
         return np.array([(gaps[0], gaps[2], len(part)) for gaps in found])
 
     faults, blanks = dict(faults), {}
@@ -38,7 +38,7 @@ def refusal(parts: Source[Part], columns: Columns, faults: dict[int, str], chose
         more = [f"{len(problems) - MOST_PROBLEMS:,} more."] * (len(problems) > MOST_PROBLEMS)
         problems = ["\n- ".join([f"X has {len(problems):,} problems:", *problems[:MOST_PROBLEMS], *more])]
     if len(faults) < columns.count:
-        problems.append(f"This fits without the columns to drop: {_cure(parts, sorted(faults), chosen, bool(blanks))}")
+        problems.append(f"This fits without the columns to drop: {_cure(parts, columns, faults, chosen, bool(blanks))}")
     return ValueError("\n".join(problems))
 
 
@@ -46,16 +46,22 @@ def _values(count: int, kind: str) -> str:
     return f"{count:,} {kind} value{'s' * (count > 1)}"
 
 
-def _cure(parts: Source[Part], dropped: list[int], chosen: set[int], fill: bool) -> str:
+def _cure(parts: Source[Part], columns: Columns, faults: dict[int, str], chosen: set[int], fill: bool) -> str:
+    dropped = [columns.places[i] for i in sorted(faults)]
+    places = [column.position for column in columns.added] + [columns.places[i] for i in sorted(chosen)]
+
     def spell(part: Part) -> tuple[list[Any], str, list[Any]]:
         labels = part.X.labels or range(part.X.shape[1])
-        kept = [labels[i] if part.X.labels else i - sum(j < i for j in dropped) for i in sorted(chosen)]
+        kept = [labels[i] if part.X.labels else i - sum(j < i for j in dropped) for i in places]
         gone = [labels[i] for i in dropped]
         return gone, part.X.call_without(gone), kept
 
-    gone, table, categorical = parts.reduce(spell, lambda first, _: first)
+    gone, table, kept = parts.reduce(spell, lambda first, _: first)
+    categorical, named = kept[len(columns.added) :], {column.role: column.name for column in columns.aside}
     options = ['missing="mean"'] * fill + [f"categorical={categorical}"] * bool(chosen)  # positions have moved
+    options += [f"{column.role}={label!r}" for column, label in zip(columns.added, kept, strict=False)]
+    weights = f", sample_weight={named['sample_weight']!r}" if "sample_weight" in named else ""
     model = f"model.set_params({', '.join(options)})" if options else "model"
     if isinstance(parts, StreamSource):
-        return f"{model}.fit(scan_table(..., drop={gone}))"
-    return f"{model}.fit({table}, y)"
+        return f"{model}.fit(scan_table(..., drop={gone}){weights})"
+    return f"{model}.fit({table}, {repr(named['y']) if 'y' in named else 'y'}{weights})"

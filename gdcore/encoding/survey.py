@@ -10,8 +10,9 @@ import numpy as np
 from scipy import sparse
 
 from gdcore._native import scans
+from gdcore.encoding.aside import only
 from gdcore.encoding.columns import NOT_NUMBERS, Columns
-from gdcore.encoding.frames import as_table, names_of
+from gdcore.encoding.frames import as_table
 from gdcore.encoding.levels import Level, Tally, check_level_count, objection
 from gdcore.encoding.messages import listed, warn
 from gdcore.encoding.parts import Part
@@ -46,30 +47,32 @@ class Findings(NamedTuple):
         return self._replace(faults=other.faults | self.faults, uneven=uneven)
 
 
-def _layout(part: Part) -> Columns:
-    return Columns(part.X.shape[1], names_of(part.X))
-
-
-def plain_columns(parts: Source[Part]) -> Columns:
+def plain_columns(parts: Source[Part], added: dict[str, Any] | None = None) -> Columns:
     """The columns, all taken for numbers."""
-    return parts.reduce(_layout, lambda first, _: first)
+    return parts.reduce(lambda part: Columns.of(part.X, part.named | (added or {})), lambda first, _: first)
 
 
 def learn_columns(
-    parts: Source[Part], categorical: Any, fill: bool, known: Columns | None, online: bool = False
+    parts: Source[Part],
+    categorical: Any,
+    fill: bool,
+    added: dict[str, Any],
+    known: Columns | None,
+    online: bool = False,
 ) -> Columns:
     """A model that goes on training keeps the columns that are `known`, since its weights belong to them.
 
     If it is `online`, more rows will come, so it also learns the levels that a column's type declares.
+    `added` has the name or position of the offset and of the exposure, if there are such.
     """
     if known is not None:
-        return _kept(parts, known, categorical, fill)
-    found = parts.reduce(lambda part: _survey(part, categorical, online, set()), Findings.merge)
+        return _kept(parts, known, categorical, fill, added)
+    found = parts.reduce(lambda part: _survey(part, categorical, added, online, set()), Findings.merge)
     columns, chosen, tallies, declared, faults, uneven = found
     if uneven:  # where a part has only blanks, the others decide
         text = {position for position in uneven if tallies[position].ordered()[0] != (None,)}
         if text:
-            found = parts.reduce(lambda part: _survey(part, categorical, online, text), Findings.merge)
+            found = parts.reduce(lambda part: _survey(part, categorical, added, online, text), Findings.merge)
         tallies = {position: tally for position, tally in found.tallies.items() if position not in uneven - text}
         faults = found.faults
     if tallies:
@@ -86,14 +89,14 @@ def learn_columns(
     return replace(columns, fills=_means(parts, columns)) if fill else columns
 
 
-def _survey(part: Part, categorical: Any, online: bool, text: set[int]) -> Findings:
-    columns = _layout(part)
+def _survey(part: Part, categorical: Any, added: dict[str, Any], online: bool, text: set[int]) -> Findings:
+    columns = Columns.of(part.X, part.named | added)
     found = Findings(columns, set(() if categorical is None else columns.positions(categorical)), {}, {}, {}, set())
     if found.chosen and sparse.issparse(part.X):
         raise ValueError("X is sparse, so it cannot have categorical columns. Pass a frame or an array.")
     if not (found.chosen or isinstance(part.X, Frame)):
         return found
-    for position, series in enumerate(as_table(part.X, mixed=True).series):
+    for position, series in enumerate(only(as_table(part.X, mixed=True), columns.places).series):
         if position in found.chosen or position in text or series.is_text():
             found.tallies[position] = series.tally()
             check_level_count(columns.title(position), len(found.tallies[position]))
@@ -107,29 +110,42 @@ def _survey(part: Part, categorical: Any, online: bool, text: set[int]) -> Findi
     return found
 
 
-def _kept(parts: Source[Part], known: Columns, categorical: Any, fill: bool) -> Columns:
+def _kept(parts: Source[Part], known: Columns, categorical: Any, fill: bool, added: dict[str, Any]) -> Columns:
     if categorical is not None and not known.levels.keys() >= set(known.positions(categorical)):
         raise ValueError("categorical lists a column that the model has learnt as numbers. Fit a fresh model.")
-    if known.names and (new := sorted(set(plain_columns(parts).names or ()) - set(known.names))):
-        warn(f"The model has no weight for the new column {listed(new)}, and leaves it out.")
+    if known.names or known.added or added:
+        _compare(known, plain_columns(parts, added))
     if fill == (known.fills is not None):
         return known
-    matched = parts.map(lambda part: replace(part, X=known.match(part.X, "the model")))
-    return replace(known, fills=_means(matched, known) if fill else None)
+    return replace(known, fills=_means(parts, known) if fill else None)
+
+
+def _compare(known: Columns, given: Columns) -> None:
+    by_name = known.names is not None and given.names is not None
+    before, now = ({c.role: c.name if by_name else c.position for c in columns.added} for columns in (known, given))
+    if before != now:
+        raise ValueError(f"The model has learnt with {before or 'no offset'}, not {now or 'none'}. Fit a fresh model.")
+    for column in given.aside:
+        if column.name in (known.names or ()):
+            raise ValueError(f"{column.title} is one that the model has learnt as a feature. Fit a fresh model.")
+    if known.names and (new := sorted(set(given.names or ()) - {*known.names, *(c.name for c in known.aside)})):
+        warn(f"The model has no weight for the new column {listed(new)}, and leaves it out.")
 
 
 def _means(parts: Source[Part], columns: Columns) -> np.ndarray:
     """The weighted mean of the numbers that each column has."""
 
     def sums(part: Part) -> np.ndarray:
-        if sparse.issparse(part.X):
+        is_sparse = sparse.issparse(part.X)
+        X = columns.separate(part.X if is_sparse else as_table(part.X, mixed=True), "the model", part.start)[0]
+        if is_sparse:
             weights = np.ones(len(part)) if part.weights is None else part.weights
-            gaps, known = part.X.copy(), part.X.copy()
+            gaps, known = X.copy(), X.copy()
             gaps.data = np.isnan(gaps.data)
             known.data[~np.isfinite(known.data)] = 0
             return np.array([weights @ known, weights.sum() - weights @ gaps])
         totals = np.ones((2, columns.count))
-        for position, series in enumerate(as_table(part.X, mixed=True).series):
+        for position, series in enumerate(X.series):
             if position not in columns.levels:
                 values = series.floats(columns.title(position), part.start, NOT_NUMBERS)
                 totals[:, position] = scans.find_gaps(values, part.weights)[4:]

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
+from sklearn.exceptions import DataConversionWarning
 
 from gdcore._native import scans
 from gdcore.encoding.arrays import FLOATS
 from gdcore.encoding.libraries import as_frame, as_series, is_a
-from gdcore.encoding.messages import listed
+from gdcore.encoding.messages import listed, warn
 from gdcore.encoding.numbering import Numbered, is_missing
 from gdcore.encoding.series import Series
 
@@ -53,6 +54,10 @@ def as_targets(y: Any) -> Any:
     if array.ndim not in (1, 2) or 0 in array.shape[1:]:
         raise ValueError(f"y must have one dimension or two, and a value in each row; its shape is {array.shape}.")
     return Series(array) if array.ndim == 1 else array
+
+
+def warn_of_column_vector() -> None:
+    warn("A column-vector y was passed when a 1d array was expected. It is taken as one.", DataConversionWarning)
 
 
 def read_numbers(y: Any, start: int) -> np.ndarray:

@@ -8,13 +8,13 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
-from sklearn.exceptions import DataConversionWarning
 
 from gdcore._native import CLASS_NUMBERS, LOG_MEANS, MEANS, SCORES
 from gdcore.encoding.classes import Classes, class_numbers, listed
 from gdcore.encoding.frames import Table, in_precision_of
 from gdcore.encoding.messages import warn
 from gdcore.encoding.parts import Part
+from gdcore.encoding.targets import warn_of_column_vector
 from gdcore.fitted import LinearMap
 from gdcore.models.equivalents import OF_CLASSIFIERS
 from gdcore.models.options import PARAMETERS
@@ -93,8 +93,7 @@ class Classifier(ClassifierMixin, Summarised):
         if found.from_rows and self._sigmoid_for_two:
             raise ValueError("y has several columns. For one-hot rows or probabilities, use SoftmaxRegression.")
         if (part := parts.in_memory()) is not None and part.y.shape[1:] == (1,):
-            message = "A column-vector y was passed when a 1d array was expected. It is taken as one."
-            warn(message, DataConversionWarning)
+            warn_of_column_vector()
         declared = None if classes is None else np.unique(np.asarray(classes))
         if resumes:
             if declared is not None and declared.tolist() != self.classes_.tolist():

@@ -36,7 +36,8 @@ class Explainer(Predictor):
         Returns
         -------
         polars.DataFrame
-            ``intercept``, which is the score at the means, and then the columns.
+            ``intercept``, which is the score at the means, and then the columns. With an offset or an exposure,
+            the last is ``offset``: what they add.
 
         Examples
         --------
@@ -52,18 +53,19 @@ class Explainer(Predictor):
         weights, means = parameters[:-1], np.zeros(columns.width) if fitted.moments is None else fitted.moments.mean
 
         def split(part: Part) -> np.ndarray:
-            matrix = matrix_of(columns.encode(columns.match(part.X, owner), part.start))
+            features, offsets = columns.separate(part.X, owner, part.start)
+            matrix = matrix_of(columns.encode(features, part.start))
             terms = matrix.terms(weights, means)
             if not np.isfinite(terms).all():
                 checked_moments(MemorySource(Block(matrix, start=part.start)), columns, MODEL_REMEDIES)
-            return terms
+            return terms if offsets is None else np.column_stack([terms, offsets])
 
         terms = np.concatenate(open_parts(X, mixed=bool(columns.levels)).collect(split))
-        names, first = [columns.name(i) for i in range(columns.count)], "intercept"
-        while first in names:
-            first += "_"
+        names = [columns.name(i) for i in range(columns.count)]
+        if columns.added:
+            names.append(_unused("offset", names))
         intercept = np.full(len(terms), parameters[-1] + weights @ means)
-        return pl.DataFrame({first: intercept} | dict(zip(names, terms.T, strict=True)))
+        return pl.DataFrame({_unused("intercept", names): intercept} | dict(zip(names, terms.T, strict=True)))
 
     @property
     def feature_importances_(self) -> np.ndarray:
@@ -92,6 +94,10 @@ class Explainer(Predictor):
             spread = (weights[:, own] - mean[:, None]) ** 2 @ shares + (unknown > 1e-12) * unknown * mean**2
             variances[position] = spread.mean()
         return np.sqrt(variances)
+
+
+def _unused(name: str, names: list[str]) -> str:
+    return _unused(f"{name}_", names) if name in names else name
 
 
 def _scores(fitted: Fitted) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Fitting, for all three models."""
+"""Fitting, for all the models."""
 
 from __future__ import annotations
 
@@ -71,9 +71,9 @@ class Model(Explainer):
         Parameters
         ----------
         X : array, memory map, dataframe, sparse matrix, Stream or Dask collection
-        y : array or series
-            None for a Stream, which carries its own.
-        sample_weight : array, optional
+        y : array, series or str
+            A string names a column of X, which is then no feature. None for a Stream, which carries its own.
+        sample_weight : array or str, optional
         coef_init, intercept_init : array, optional
             The start, shaped as `coef_` and `intercept_`.
         X_val, y_val : optional
@@ -157,9 +157,14 @@ class Model(Explainer):
         if not 0 < targets.weight < np.inf:
             raise ValueError(f"The weights must not all be zero, or overflow; their sum is {targets.weight}.")
         known = self._columns if resumes else None
-        columns = learn_columns(parts, self.categorical, self.missing == "mean", known, online=seen is not None)
+        if self._added and targets.loss.outputs > 1:
+            raise ValueError(
+                f"offset needs a model with one score, but this has {targets.loss.outputs}. Use LinearRegression with "
+                "one column of y, or LogisticRegression with two classes."
+            )
+        columns = learn_columns(parts, self.categorical, self.missing == "mean", self._added, known, seen is not None)
         encoder = self._encoder(X, columns, targets, descends)
-        data, loss = encode_rows(parts, encoder, targets)
+        data, loss = encode_rows(parts, encoder, targets, is_whole=seen is None)
         weight = (seen or 0.0) + targets.weight
         objective = Objective(data, loss, self._penalty(data, encoder.columns, weight), bool(self.fit_intercept))
         return Training(objective, encoder, targets, weight)

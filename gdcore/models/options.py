@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags, check_random_state
 
+from gdcore.encoding.aside import ADDED
 from gdcore.estimator import TableEstimator
 from gdcore.models.equivalents import OF_A_MEAN_LOSS
 from gdcore.schedules import ReduceOnPlateau
@@ -32,6 +33,8 @@ PARAMETERS = """Parameters
     penalty_factor : dict or array, optional
         A factor for each column's penalty. 0 leaves it unpenalised.
     fit_intercept : bool
+    offset : str or int, optional
+        The name or position of a column of X that is added to the score, and is no feature. For one output only.
     solver : "auto", "gd" or "qn"
         Gradient descent, or preconditioned quasi-Newton descent. "auto" is "gd" when `learning_rate`,
         `batch_size` or `momentum` is set.
@@ -135,6 +138,7 @@ class Options(TableEstimator):
     standardize: bool = False
     penalty_factor: Mapping[str | int, float] | ArrayLike | None = None
     fit_intercept: bool = True
+    offset: str | int | None = None
     solver: Literal["auto", "gd", "qn"] = "auto"
     learning_rate: float | Callable[[int], float] | ReduceOnPlateau | Literal["auto"] = "auto"
     batch_size: int | None = None
@@ -160,8 +164,19 @@ class Options(TableEstimator):
         for name, (is_valid, wanted) in _RULES.items():
             if not is_valid(value := getattr(self, name)):
                 raise ValueError(f"{name} must be {wanted}, not {value!r}.")
+        for role, column in self._added.items():
+            if isinstance(column, bool) or not isinstance(column, str | Integral):
+                raise ValueError(
+                    f"{role} must be the name or position of a column of X, not a {type(column).__name__}. "
+                    "Put its values in X, so that they follow the rows."
+                )
         if self.solver == "qn" and (chosen := self._descent_options()):
             raise ValueError(f'solver="qn" chooses its own steps, so it takes no {chosen[0]}. Use solver="gd".')
+
+    @property
+    def _added(self) -> dict[str, Any]:
+        """The columns that go into the score, by their parameters."""
+        return {role: column for role in ADDED if (column := getattr(self, role, None)) is not None}
 
     @property
     def _searches(self) -> bool:

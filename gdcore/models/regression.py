@@ -1,4 +1,4 @@
-"""Linear regression."""
+"""Linear regression, and what every regression shares."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
-from gdcore._native import SCORES
+from gdcore._native import MEANS, SCORES
 from gdcore.encoding.frames import Table
 from gdcore.encoding.parts import Part
 from gdcore.encoding.targets import read_numbers
@@ -24,7 +24,32 @@ from gdcore.sources.source import Source
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class LinearRegression(RegressorMixin, Summarised):
+class Regressor(RegressorMixin, Summarised):
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """One pass of gradient descent over these rows, going on from the last."""
+        return self._partial_fit(X, y, sample_weight, None)
+
+    def predict(self, X: Any) -> Any:
+        """Each row's mean, with as many dimensions as y had."""
+        flat = np.ndim(self.coef_) == 1
+        return self._for_rows(X, MEANS, lambda means, _: means[:, 0] if flat else means)
+
+    def _measure_targets(self, parts: Source[Part]) -> tuple[tuple[int, ...], float, int]:
+        """The shape of a row of y, the rows' weight, and their count."""
+        return parts.reduce(
+            lambda part: (part.y.shape[1:], part.weight(), len(part)),
+            lambda a, b: (a[0], a[1] + b[1], a[2] + b[2]),
+        )
+
+    def _prediction_columns(self, linear_map: LinearMap, table: Table, start: int) -> dict[str, np.ndarray]:
+        means = linear_map.apply(table, start, MEANS)
+        if means.shape[1] == 1:
+            return {"prediction": means[:, 0]}
+        return {f"prediction_{k}": column for k, column in enumerate(means.T)}
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class LinearRegression(Regressor):
     __doc__ = f"""Minimises ``mean((X @ coef_.T + intercept_ - y) ** 2) + l2 / 2 * sum(coef_ ** 2)``.
 
     The mean is over rows, by their weights, and over the columns of y. Where columns of X depend on one another,
@@ -40,15 +65,6 @@ class LinearRegression(RegressorMixin, Summarised):
     """
 
     _equivalents = OF_LEAST_SQUARES
-
-    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """One pass of gradient descent over these rows, going on from the last."""
-        return self._partial_fit(X, y, sample_weight, None)
-
-    def predict(self, X: Any) -> Any:
-        """The predictions, with as many dimensions as y had."""
-        flat = np.ndim(self.coef_) == 1
-        return self._for_rows(X, SCORES, lambda scores, _: scores[:, 0] if flat else scores)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R squared, averaged over the outputs."""
@@ -69,20 +85,11 @@ class LinearRegression(RegressorMixin, Summarised):
         return float(np.mean(1 - np.divide(error, variance, out=(error > 0) * 1.0, where=variance > 0)))
 
     def _find_targets(self, parts: Source[Part], resumes: bool, online: bool = False, classes: Any = None) -> Targets:
-        tail, weight, rows = parts.reduce(
-            lambda part: (part.y.shape[1:], part.weight(), len(part)),
-            lambda a, b: (a[0], a[1] + b[1], a[2] + b[2]),
-        )
+        tail, weight, rows = self._measure_targets(parts)
         outputs = tail[0] if tail else 1
         if resumes:
             _check_outputs(outputs, np.size(self.intercept_))
         return Targets(Squared(outputs), weight, rows, flat=not tail)
-
-    def _prediction_columns(self, linear_map: LinearMap, table: Table, start: int) -> dict[str, np.ndarray]:
-        scores = linear_map.apply(table, start, SCORES)
-        if scores.shape[1] == 1:
-            return {"prediction": scores[:, 0]}
-        return {f"prediction_{k}": column for k, column in enumerate(scores.T)}
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -35,7 +35,7 @@ class Targets(NamedTuple):
     soft: bool = False
 
 
-def encode_rows(parts: Source[Part], encoder: Encoder, targets: Targets) -> tuple[Dataset, Loss]:
+def encode_rows(parts: Source[Part], encoder: Encoder, targets: Targets, is_whole: bool = True) -> tuple[Dataset, Loss]:
     """The loss has an output for each class that is trained."""
     loss, totals, width = targets.loss, targets.totals, encoder.columns.width
     if loss.outputs * (width + 1) > MOST_PARAMETERS:
@@ -44,11 +44,10 @@ def encode_rows(parts: Source[Part], encoder: Encoder, targets: Targets) -> tupl
         )
     if encoder.trained is not None and totals is not None:
         loss, totals = replace(loss, outputs=int(encoder.trained.sum())), totals[encoder.trained]
-    blocks = parts.map(encoder).stored()
+    blocks = parts.map(lambda part: loss.prepared(encoder(part), "y")).stored()
     explain = partial(checked_moments, blocks, encoder.columns, MODEL_REMEDIES)
     data = Dataset(blocks, loss.outputs, totals, targets.soft, explain)
-    if not loss.at_zero(data) < np.inf:
-        raise ValueError("y has values too large to square; the limit is about 1e150. Scale it down.")
+    loss.check(data, is_whole)
     return data, loss
 
 
@@ -100,6 +99,7 @@ class Validation:
             block = encoder(part)
             if block.y is not None and block.y.shape[1:] not in ((), (loss.outputs,)):
                 raise ValueError(f"y_val has {block.y.shape[1]} columns, but y has {loss.outputs}.")
+            block = loss.prepared(block, "y_val")
             return block if block.weights is None else block.take(np.flatnonzero(block.weights))
 
         data = Dataset(parts.map(encode).stored(), loss.outputs)

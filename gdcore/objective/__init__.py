@@ -2,12 +2,13 @@
 
 dataset     rows that are encoded and measured once, and serve any number of penalties and starts
 losses      a class for each loss
+intercept   the best one, where no formula gives it
 penalty     what is added to the loss
 objective   the three together, with the gradient
 """
 
 from gdcore.objective.dataset import CALL_SECONDS, Dataset
-from gdcore.objective.losses import EPSILON, SINGLE_EPSILON, Loss, Sigmoid, Softmax, Squared
+from gdcore.objective.losses import EPSILON, SINGLE_EPSILON, Loss, Sigmoid, Softmax, Squared, Tweedie
 from gdcore.objective.objective import Objective, Point, move_origin
 from gdcore.objective.penalty import Penalty
 
@@ -23,5 +24,6 @@ __all__ = [
     "Sigmoid",
     "Softmax",
     "Squared",
+    "Tweedie",
     "move_origin",
 ]

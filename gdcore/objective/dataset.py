@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -37,6 +38,7 @@ class Dataset:
         self.extent = extent = blocks.reduce(Block.extent, Extent.merge)
         self.columns, self.threads = extent.example.shape[1], extent.example.threads
         self.noise: np.ndarray | float = 0.0  # the error in each column's cells, if they were computed
+        self.constants: dict[Any, tuple[np.ndarray, float]] = {}  # each loss's best, where that takes passes
         # A nominal cost. Solvers weigh such costs and never read a clock, so that fits are repeatable.
         self.pass_seconds = (
             extent.cells * extent.example.cell_seconds(outputs)
@@ -55,6 +57,17 @@ class Dataset:
     @cached_property
     def target_moments(self) -> Moments:
         return self.blocks.reduce(_target_moments, Moments.merge)
+
+    @cached_property
+    def offset_moments(self) -> Moments:
+        if not self.extent.has_offsets:
+            return Moments(self.extent.weight, *np.zeros((4, 1)))
+        return self.blocks.reduce(_offset_moments, Moments.merge)
+
+
+def _offset_moments(block: Block) -> Moments:
+    assert block.offsets is not None
+    return Dense(block.offsets[:, None], block.X.threads).moments(block.weights)
 
 
 def _target_moments(block: Block) -> Moments:

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from gdcore.objective.dataset import Dataset
+from gdcore.objective.intercept import best_intercept, loss_at
 from gdcore.sources.block import Block
 
 EPSILON = float(np.finfo(np.float64).eps)
 SINGLE_EPSILON = float(np.finfo(np.float32).eps)
+FLOAT32_SIZES = (1e-12, 1e12)  # numbers whose squares, and sums of them, are safe in float32
+EXACT_FIT = 1e-12  # of the best constant's loss
+WIDEST_OFFSETS = 600.0  # exp of much more overflows
 
 
 class Goodness(NamedTuple):
@@ -36,6 +41,8 @@ class Loss(ABC):
     # Coupled outputs compete: a row's Hessian is diag(p) - p p^T for its means p, and moving all alike does nothing.
     is_coupled: ClassVar[bool] = False
     ratio: ClassVar[str | None] = None  # what exp(weight) is called, if it means anything
+    # For a fit with no finite minimum: why, what that does to it, and what is so of the rows that cause it.
+    separation: ClassVar[tuple[str, str, str]]
 
     @property
     def has_dispersion(self) -> bool:
@@ -55,7 +62,7 @@ class Loss(ABC):
     @property
     @abstractmethod
     def curvature_bound(self) -> float:
-        """The largest second derivative in any direction of the scores."""
+        """The largest second derivative in any direction of the scores. If that is inf, see `steepest`."""
 
     @abstractmethod
     def kernel(self, kernels: Any) -> Any:
@@ -65,9 +72,38 @@ class Loss(ABC):
     def best_constant(self, data: Dataset) -> tuple[np.ndarray, float]:
         """The intercepts that do best with no weights, and their mean loss."""
 
-    @abstractmethod
     def at_zero(self, data: Dataset) -> float:
-        """The mean loss when every score is 0."""
+        """The mean loss when every parameter is 0."""
+        return loss_at(self, data, 0.0)
+
+    def prepared(self, block: Block, name: str) -> Block:
+        """The rows as the kernel should get them. It raises for a target, called `name`, that is out of range."""
+        return block
+
+    def check(self, data: Dataset, is_whole: bool) -> None:
+        """Raise if the rows cannot be fitted. Unless they are the whole, more will follow."""
+
+    def intercept_step(self, slope: float, curvature: float) -> float:
+        """Towards the best constant, from the mean loss's derivatives."""
+        return -slope / curvature
+
+    def _searched_constant(self, data: Dataset, without_offsets: float) -> tuple[np.ndarray, float]:
+        if self not in data.constants:
+            data.constants[self] = best_intercept(self, data, without_offsets - float(data.offset_moments.mean[0]))
+        return data.constants[self]
+
+    def usual_curvature(self, data: Dataset, loss: float) -> float:
+        """About the second derivative of a usual row, where the mean loss is this."""
+        return self.curvature_bound
+
+    def steepest(self, block: Block, curvatures: np.ndarray) -> np.ndarray:
+        """With no `curvature_bound`: about the most that the rows' weighted `curvatures` become as they are fitted."""
+        raise NotImplementedError
+
+    def observed(self, block: Block) -> np.ndarray:
+        """The means that would fit each row exactly."""
+        assert block.y is not None
+        return block.y if block.y.ndim == 2 else np.equal.outer(block.y, np.arange(self.mean_count))
 
     @abstractmethod
     def dual_shrinkage(self, means: np.ndarray, changes: np.ndarray) -> np.ndarray:
@@ -81,6 +117,10 @@ class Loss(ABC):
     def score_unit(self, data: Dataset) -> float:
         """A change of score that matters."""
         return 1.0
+
+    def suits_single(self, data: Dataset) -> bool:
+        """Whether float32 has the range for these targets."""
+        return FLOAT32_SIZES[0] <= (self.score_unit(data) or 1) <= FLOAT32_SIZES[1]
 
     def rounding(self, data: Dataset, double: bool) -> float:
         """What is left of the mean loss when the fit is exact."""
@@ -114,6 +154,16 @@ class Squared(Loss):
 
     def at_zero(self, data: Dataset) -> float:
         return self._variance(data) + self._squared_mean(data)
+
+    def prepared(self, block: Block, name: str) -> Block:
+        """Offsets come off the targets, in float64, so that large ones cost no digits."""
+        if block.offsets is None or block.y is None:
+            return block
+        return replace(block, y=block.y - block.offsets[:, None], offsets=None)
+
+    def check(self, data: Dataset, is_whole: bool) -> None:
+        if not self.at_zero(data) < np.inf:
+            raise ValueError("y has values too large to square; the limit is about 1e150. Scale it down.")
 
     def dual_shrinkage(self, means: np.ndarray, changes: np.ndarray) -> np.ndarray:
         return np.zeros(len(means))
@@ -152,6 +202,11 @@ class Softmax(Loss):
     link = "multinomial logit"
     is_coupled = True
     ratio = "odds ratio"
+    separation = (
+        "The classes are separable, wholly or in part",
+        "their probabilities are too sure",
+        "A class never occurs",
+    )
 
     @property
     def curvature_bound(self) -> float:
@@ -164,13 +219,18 @@ class Softmax(Loss):
         assert data.class_totals is not None
         shares = np.maximum(data.class_totals / data.class_totals.sum(), 1e-100)
         logs = np.log(shares)
+        if data.extent.has_offsets and data.class_totals.all():
+            return self._searched_constant(data, float(self._scores_of(logs)[0]))
         return self._scores_of(logs), float(-shares @ logs)
 
     def _scores_of(self, logs: np.ndarray) -> np.ndarray:
         return logs - logs.sum() / len(logs)
 
     def at_zero(self, data: Dataset) -> float:
-        return float(np.log(self.mean_count))
+        return super().at_zero(data) if data.extent.has_offsets else float(np.log(self.mean_count))
+
+    def usual_curvature(self, data: Dataset, loss: float) -> float:
+        return min(loss, 0.25)
 
     def dual_shrinkage(self, means: np.ndarray, changes: np.ndarray) -> np.ndarray:
         """The largest share of a probability that is lost."""
@@ -185,7 +245,8 @@ class Softmax(Loss):
 
     def separates(self, data: Dataset, loss: float) -> bool:
         """Under log 2 times the lightest row's share, every row is on its own side."""
-        return not data.soft and loss < 0.693 * data.extent.lightest / data.extent.weight
+        extent = data.extent  # offsets may put the rows there, where no weights could
+        return not (data.soft or extent.has_offsets) and loss < 0.693 * extent.lightest / extent.weight
 
 
 @dataclass(frozen=True)
@@ -212,3 +273,112 @@ class Sigmoid(Softmax):
     def dual_shrinkage(self, means: np.ndarray, changes: np.ndarray) -> np.ndarray:
         falls, (first, second) = changes[:, 0], means.T
         return np.maximum(falls * first * (second > 0), -falls * second * (first > 0))
+
+
+@dataclass(frozen=True)
+class Tweedie(Loss):
+    """Half the unit deviance of the mean ``mu = exp(z)``, when the variance of y goes as ``mu ** power``.
+
+    Its derivative is ``mu ** (2 - power) - y * mu ** (1 - power)``. Power 1 is Poisson's, and 2 is Gamma's.
+    """
+
+    power: float = 1.5
+
+    link = "log"
+    ratio = "ratio"
+    separation = ("Some rows whose y is 0 can be fitted exactly", "their means are all but 0", "y is always 0")
+
+    @property
+    def has_dispersion(self) -> bool:
+        return self.power > 1
+
+    @property
+    def is_canonical(self) -> bool:
+        return self.power == 1
+
+    @property
+    def curvature_bound(self) -> float:
+        return math.inf
+
+    def kernel(self, kernels: Any) -> Any:
+        return kernels.Tweedie(self.power)
+
+    def prepared(self, block: Block, name: str) -> Block:
+        y = self.observed(block)[:, 0]
+        if (lowest := y.min()) < 0 or (lowest == 0 and self.power == 2):
+            row = int(np.argmax(y <= 0 if self.power == 2 else y < 0))
+            wanted = "be above 0" if self.power == 2 else "not be negative"
+            other = "LinearRegression" if lowest < 0 else "TweedieRegression with a power under 2"
+            raise ValueError(
+                f"{name} is {y[row]:g} in row {block.start + row:,}, but it must {wanted}. Drop such rows, or use "
+                f"{other}."
+            )
+        return block
+
+    def check(self, data: Dataset, is_whole: bool) -> None:
+        if not data.target_moments.finite:
+            raise ValueError("y has values too large; the limit is about 1e150. Scale it down.")
+        if is_whole and not self._mean(data):
+            raise ValueError("y is 0 in every row, so the loss has no finite minimum. Include rows where it is not.")
+        lowest, highest = data.offset_moments.lowest[0], data.offset_moments.highest[0]
+        if highest - lowest > WIDEST_OFFSETS:
+            raise ValueError(
+                f"The offsets run from {lowest:g} to {highest:g}, and their exponentials overflow. An offset is on the "
+                "scale of log(y): for a column that the mean is proportional to, use exposure= instead."
+            )
+
+    def best_constant(self, data: Dataset) -> tuple[np.ndarray, float]:
+        if not (mean := self._mean(data)):  # there is none
+            return np.zeros(1), self.at_zero(data)
+        return self._searched_constant(data, math.log(mean))
+
+    def intercept_step(self, slope: float, curvature: float) -> float:
+        """The exact one, since the derivatives give the means of both exponentials."""
+        rising, falling = curvature + (self.power - 1) * slope, curvature - (2 - self.power) * slope
+        return math.log(falling / rising) if min(rising, falling) > 0 else math.copysign(math.inf, -slope)
+
+    def usual_curvature(self, data: Dataset, loss: float) -> float:
+        return float((self._mean(data) or 1) ** (2 - self.power))
+
+    def steepest(self, block: Block, curvatures: np.ndarray) -> np.ndarray:
+        """A mean moves towards its y, and the curvature is convex in z."""
+        return np.maximum(curvatures, block.row_weights * self.observed(block)[:, 0] ** (2 - self.power))
+
+    def dual_shrinkage(self, means: np.ndarray, changes: np.ndarray) -> np.ndarray:
+        """The largest share of the curvature that is lost, since its logarithm's slope lies between these factors."""
+        return np.maximum((2 - self.power) * changes[:, 0], (1 - self.power) * changes[:, 0])
+
+    def goodness(self, data: Dataset, total: float, pearson: np.ndarray, freedom: float | None) -> Goodness:
+        """The likelihood has a closed form only at the powers 1 and 2."""
+        dispersion = float(pearson[0]) / freedom if self.has_dispersion and freedom else None
+
+        def saturated(block: Block) -> float:
+            kept = block.row_weights > 0
+            y, weights = self.observed(block)[kept, 0].astype(np.float64), block.row_weights[kept]
+            if dispersion is None:
+                return float(weights @ (special.xlogy(y, y) - y - special.gammaln(y + 1)))
+            shapes = weights / dispersion
+            return float((shapes * np.log(shapes) - shapes - special.gammaln(shapes) - np.log(y)).sum())
+
+        if self.power == 1 or (self.power == 2 and dispersion):
+            return Goodness(
+                2 * total, data.blocks.reduce(saturated, operator.add) - total / (dispersion or 1), dispersion
+            )
+        return Goodness(2 * total, None, dispersion)
+
+    def suits_single(self, data: Dataset) -> bool:
+        def least(block: Block) -> float:
+            return float((y := self.observed(block)).min(where=y > 0, initial=1))
+
+        return FLOAT32_SIZES[0] <= data.blocks.reduce(least, min) and data.target_moments.highest[0] <= FLOAT32_SIZES[1]
+
+    def rounding(self, data: Dataset, double: bool) -> float:
+        error = 4 * (EPSILON if double else SINGLE_EPSILON) * (1 + abs(math.log(self._mean(data) or 1)))  # of a score
+        return error**2 * self.usual_curvature(data, 0.0) + EPSILON * self.best_constant(data)[1]
+
+    def separates(self, data: Dataset, loss: float) -> bool:
+        """No finite score fits a 0 exactly."""
+        return data.target_moments.lowest[0] == 0 and loss < EXACT_FIT * self.best_constant(data)[1]
+
+    def _mean(self, data: Dataset) -> float:
+        return float(data.target_moments.mean[0])

@@ -1,6 +1,6 @@
 """The function that every solver minimises:
 
-    J(W, b) = weighted mean over rows of loss((x - centre) @ W.T + b, y)  +  penalty(W)
+    J(W, b) = weighted mean over rows of loss((x - centre) @ W.T + b + offset, y)  +  penalty(W)
 
 Parameters are one float64 array of shape (outputs, columns + 1): a row of W, and then b. W is in the
 user's own units. Centring changes only what b means.
@@ -17,11 +17,11 @@ from gdcore import _native
 from gdcore.matrices import Arithmetic, Moments
 from gdcore.matrices.moments import TINY_DEVIATION
 from gdcore.objective.dataset import Dataset
-from gdcore.objective.losses import Loss
+from gdcore.objective.losses import FLOAT32_SIZES, Loss
 from gdcore.objective.penalty import Penalty
 
 SHIFT_RATIO = 2.0  # a mean of this many deviations is worth subtracting from each cell
-FLOAT32_SIZES = (1e-12, 1e12)  # columns whose squares, and sums of them, are safe in float32
+FLOAT32_OFFSETS = 30.0  # larger ones would cost a score its digits in float32, or an exponential its range
 
 
 class Point(NamedTuple):
@@ -69,8 +69,11 @@ class Objective:
         other.free[:-1] = moments.varies if self.fit_intercept else other.spread > TINY_DEVIATION**2
         double = not extent.single
         if not double:
-            sizes = np.append(np.sqrt(other.spread[other.free[:-1]]), self.loss.score_unit(self.data) or 1)
+            sizes = np.append(np.sqrt(other.spread[other.free[:-1]]), 1)
             double = not FLOAT32_SIZES[0] <= sizes.min() <= sizes.max() <= FLOAT32_SIZES[1]
+            offsets = self.data.offset_moments
+            double |= max(offsets.highest[0], -offsets.lowest[0]) > FLOAT32_OFFSETS
+            double = bool(double or not self.loss.suits_single(self.data))
         other.arithmetic = Arithmetic(double, shift, folded)
         return other
 

@@ -8,19 +8,13 @@ from typing import Any
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from gdcore import (
-    Diagnosis,
-    DivergenceError,
-    History,
-    LinearRegression,
-    LogisticRegression,
-    SoftmaxRegression,
-)
+from gdcore import Diagnosis, DivergenceError, History
+from gdcore.models.model import Model
 
 
 def copy_of(model: Any, **changes: Any) -> Any:
     """An unfitted copy. All copies have the same seed, so their runs start alike."""
-    if not isinstance(model, LinearRegression | LogisticRegression | SoftmaxRegression):
+    if not isinstance(model, Model):
         raise TypeError(
             f"This plot needs a gdcore model, not {type(model).__name__}. "
             "For a Pipeline, pass its last step and the transformed X."

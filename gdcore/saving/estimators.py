@@ -11,15 +11,30 @@ from sklearn import config_context
 from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
+from gdcore import _native
 from gdcore.fitted import Fitted
-from gdcore.models import LinearRegression, LogisticRegression, SoftmaxRegression
+from gdcore.models import (
+    GammaRegression,
+    LinearRegression,
+    LogisticRegression,
+    PoissonRegression,
+    SoftmaxRegression,
+    TweedieRegression,
+)
 from gdcore.reports import Diagnosis
 from gdcore.saving.migrations import upgraded
 from gdcore.saving.values import Arrays, decode, encode
 from gdcore.transformers.pca import PCA
 from gdcore.transformers.scalers import MinMaxScaler, StandardScaler
 
-MODELS = (LinearRegression, LogisticRegression, SoftmaxRegression)
+MODELS = (
+    GammaRegression,
+    LinearRegression,
+    LogisticRegression,
+    PoissonRegression,
+    SoftmaxRegression,
+    TweedieRegression,
+)
 _PCA = (
     "mean_", "components_", "n_components_", "n_samples_", "explained_variance_", "explained_variance_ratio_",
     "singular_values_", "noise_variance_", "_rank",
@@ -124,6 +139,13 @@ def _check(obj: Any) -> None:
         all(0 <= i < columns.count and len(set(levels)) == len(levels) > 0 for i, levels in columns.levels.items()),
         "the levels do not fit",
     )
+    places = {column.position for column in columns.aside}
+    _need(
+        places <= set(range(columns.count + len(places)))
+        and all((column.name is None) == (columns.names is None) for column in columns.aside)
+        and not {column.name for column in columns.aside} & set(columns.names or ()),
+        "the columns that are no features do not fit",
+    )
     if columns.fills is not None:
         _need_floats("fills", columns.fills, (columns.count,))
     if isinstance(obj, PCA):
@@ -148,6 +170,8 @@ def _check_model(model: Any, width: int) -> None:
     model._check_options()
     outputs = np.size(model.intercept_)
     _need(model._fitted.loss.outputs == outputs, "intercept_ does not fit the loss")
+    _need(outputs == 1 or not model._columns.added, "an offset does not fit several outputs")
+    model._fitted.loss.kernel(_native.f64)  # which checks the loss's own fields
     flat = not is_classifier(model) and np.ndim(model.intercept_) == 0
     _need_floats("coef_", model.coef_, (width,) if flat else (outputs, width))
     _need_floats("intercept_", model.intercept_, () if flat else (outputs,))

@@ -18,9 +18,10 @@ from scipy import sparse
 from sklearn import model_selection
 
 from gdcore import schedules
+from gdcore.encoding.aside import Aside
 from gdcore.encoding.columns import Columns
 from gdcore.matrices import Moments
-from gdcore.objective import Sigmoid, Softmax, Squared
+from gdcore.objective import Sigmoid, Softmax, Squared, Tweedie
 from gdcore.reports import Diagnosis
 from gdcore.selection.path import Path
 from gdcore.solvers.history import History
@@ -32,7 +33,7 @@ Arrays = dict[str, np.ndarray]
 RECORDS: dict[str, Any] = {
     cls.__name__: cls
     for cls in (
-        Columns, Diagnosis, Moments, Path, State, Squared, Sigmoid, Softmax, schedules.CosineDecay,
+        Aside, Columns, Diagnosis, Moments, Path, State, Squared, Sigmoid, Softmax, Tweedie, schedules.CosineDecay,
         schedules.ExponentialDecay, schedules.InverseTimeDecay, schedules.PiecewiseConstantDecay,
         schedules.PolynomialDecay, schedules.ReduceOnPlateau,
     )

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdcore._native import MEANS
-from gdcore.matrices import Arithmetic, Matrix, Moments, Passes
+from gdcore.matrices import Arithmetic, Dense, Matrix, Moments, Passes
 from gdcore.matrices.passes import Labelling
 
 
@@ -20,6 +20,7 @@ class Extent(NamedTuple):
     weight: float
     lightest: float  # weight above 0
     example: Matrix  # stored as they are, but with no rows; float32 only if they all are
+    has_offsets: bool
 
     @property
     def single(self) -> bool:
@@ -32,24 +33,26 @@ class Extent(NamedTuple):
             self.weight + other.weight,
             min(self.lightest, other.lightest),
             other.example if self.single else self.example,
+            self.has_offsets,
         )
 
 
 @dataclass(eq=False)
 class Block:
-    """Rows with their targets (int32 class numbers, or a column of floats an output) and weights."""
+    """Rows with their targets (int32 class numbers, or a column of floats an output), weights and offsets."""
 
     X: Matrix
     y: np.ndarray | None = None
     weights: np.ndarray | None = None
     start: int = 0  # the position of the first row among all the rows
+    offsets: np.ndarray | None = None  # added to the rows' scores
     _last_passes: tuple[tuple[Any, ...], Passes] | None = field(default=None, init=False, repr=False)
 
     def __len__(self) -> int:
         return self.X.shape[0]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Block, (self.X, self.y, self.weights, self.start)
+        return Block, (self.X, self.y, self.weights, self.start, self.offsets)
 
     def __sizeof__(self) -> int:
         """Dask moves a task's input to another worker if it seems small."""
@@ -60,25 +63,33 @@ class Block:
         return np.ones(len(self)) if self.weights is None else self.weights
 
     @property
+    def beside(self) -> tuple[np.ndarray | None, ...]:
+        """What each row has beside its cells."""
+        return self.y, self.weights, self.offsets
+
+    @property
     def labelling(self) -> Labelling:
-        return Labelling(self.y, self.weights)
+        return Labelling(self.y, self.weights, None if self.offsets is None else self.offsets[None])
 
     def extent(self) -> Extent:
         weight, lightest = float(len(self)), 1.0
         if self.weights is not None:
             weight = float(self.weights.sum())
             lightest = float(self.weights.min(where=self.weights > 0, initial=np.inf))
-        return Extent(len(self), self.X.cells, weight, lightest, self.X.take(slice(0)))
+        return Extent(len(self), self.X.cells, weight, lightest, self.X.take(slice(0)), self.offsets is not None)
 
     def moments(self) -> Moments:
         return self.X.moments(self.weights)
 
     def take(self, rows: np.ndarray | slice) -> Block:
-        y, weights = (None if values is None else values[rows] for values in (self.y, self.weights))
-        return Block(self.X.take(rows), y, weights, self.start)
+        y, weights, offsets = (None if values is None else values[rows] for values in self.beside)
+        return Block(self.X.take(rows), y, weights, self.start, offsets)
 
     def weighted(self, weights: np.ndarray | None) -> Block:
-        return Block(self.X, self.y, weights, self.start)
+        return Block(self.X, self.y, weights, self.start, self.offsets)
+
+    def without_columns(self) -> Block:
+        return replace(self, X=Dense(np.empty((len(self), 0)), self.X.threads))
 
     def passes(self, loss: Any, arithmetic: Arithmetic, batch_rows: int = 0) -> Passes:
         """The last are kept, with their working memory."""
@@ -97,8 +108,8 @@ class Block:
 
 def stack(blocks: list[Block]) -> Block:
     """The rows of several blocks as one."""
-    y, weights = (
+    y, weights, offsets = (
         None if arrays[0] is None else np.concatenate(arrays)
-        for arrays in zip(*((block.y, block.weights) for block in blocks), strict=True)
+        for arrays in zip(*(block.beside for block in blocks), strict=True)
     )
-    return Block(blocks[0].X.stack([block.X for block in blocks[1:]]), y, weights)
+    return Block(blocks[0].X.stack([block.X for block in blocks[1:]]), y, weights, 0, offsets)

@@ -54,5 +54,5 @@ def _spooled(block: Block, spool: Spool) -> Callable[[], Block]:
     """Write out what the cache does not hold. Each visit gets a new block, so that its working memory goes."""
     arrays, rebuild = block.X.arrays()
     arrays, start = [spool.add(array) for array in arrays], block.start
-    y, weights = (None if array is None else spool.add(array) for array in (block.y, block.weights))
-    return lambda: Block(rebuild(*arrays), y, weights, start)
+    y, weights, offsets = (None if array is None else spool.add(array) for array in block.beside)
+    return lambda: Block(rebuild(*arrays), y, weights, start, offsets)

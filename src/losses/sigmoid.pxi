@@ -12,7 +12,7 @@ cdef class SigmoidCrossEntropy(Loss):
 
 
 cdef inline vec exp_of_minus_abs(vec z) noexcept nogil:
-    return vexp(vmin(z, vsub(vset(0), z)))
+    return vexp_nonpositive(vmin(z, vsub(vset(0), z)))
 
 
 cdef inline vec sigmoid_residual(vec z, vec slope, vec e) noexcept nogil:

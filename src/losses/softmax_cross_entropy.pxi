@@ -51,7 +51,7 @@ cdef vec softmax_residuals(Batch batch) noexcept nogil:
     for k in range(batch.outputs):
         z = batch.scores.data + k * stride
         for v in range(batch.vectors):
-            vstore(z + v * LANES, vexp(vload(z + v * LANES)))
+            vstore(z + v * LANES, vexp_nonpositive(vload(z + v * LANES)))
     for v in range(batch.vectors):
         z, rest, ties = batch.scores.data + v * LANES, zero, vset(-1)
         for k in range(batch.outputs):
@@ -82,7 +82,7 @@ cdef void softmax_means(Batch batch, bint logarithm) noexcept nogil:
         rest, ties = zero, vset(-1)
         for k in range(classes):
             below = vsub(vload(z + k * scores.stride), highest)
-            e = vexp(below)
+            e = vexp_nonpositive(below)
             vstore(z + k * scores.stride, below if logarithm else e)
             rest, ties = vadd(rest, vwhere_less(e, one, e)), vadd(ties, vunless_less(e, one, one))
         rest = vadd(rest, ties)

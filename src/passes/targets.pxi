@@ -41,7 +41,7 @@ cdef inline Panel load_targets(const Plan* plan, const Tile* tile, char* scratch
 
 
 cdef inline void fetch_targets(const Plan* plan, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
-    """Shuffled rows would each miss the cache for their target and their weight."""
+    """Shuffled rows would each miss the cache for their target, their weight and their offset."""
     cdef Py_ssize_t position, row
     for position in range(start, min(start + count, plan.rows.length)):
         row = plan.rows.order[position]
@@ -51,6 +51,8 @@ cdef inline void fetch_targets(const Plan* plan, Py_ssize_t start, Py_ssize_t co
             prefetch(plan.targets.data + row * plan.targets.row_stride)
         if plan.rows.weights != NULL:
             prefetch(plan.rows.weights + row)
+        if plan.offsets != NULL:
+            prefetch(plan.offsets + row)
 
 
 cdef inline Batch batch_of(const Plan* plan, const Tile* tile, char* scratch) noexcept nogil:

@@ -212,15 +212,28 @@ static inline void vsum4(vec a, vec b, vec c, vec d, gd_real *out) {
 
 #if LANES == 1
 #define vexp BY_PRECISION(expf, exp)
+#define vexp_nonpositive vexp
+#define vlog BY_PRECISION(logf, log)
 #define vlog1p BY_PRECISION(log1pf, log1p)
+static inline vec vexp_and_excess(vec x, vec *excess) {
+    double series = 1 + x / 3.0 * (1 + x / 4.0 * (1 + x / 5.0 * (1 + x / 6.0 * (1 + x / 7.0))));
+    *excess = (vec)(fabs(x) < 0.01 ? series * x * x / 2 : expm1(x) - x);
+    return vexp(x);
+}
 #else
 #define HORNER(sum, x, coefficient) sum = vfma(sum, x, vset(coefficient))
 #define TWO_TO_MANTISSA BY_PRECISION(8388608.0, 4503599627370496.0)
 #define EXPONENT_BIAS BY_PRECISION(127.0, 1023.0)
 
-/* exp(x) for x <= 0, as 2^k exp(r) with |r| <= ln(2) / 2; the series stops below half a rounding error.
- * The result is 0 well before it would be subnormal, because arithmetic on subnormals is slow. */
-static inline vec vexp(vec x) {
+/* Exponentials are 0 well before they would be subnormal, because arithmetic on subnormals is slow. */
+#define LEAST_EXPONENT vset(BY_PRECISION(-70.0, -680.0))
+#define MOST_EXPONENT vset(BY_PRECISION(88.0, 709.0))
+
+/* Between those, exp(x) = power (1 + r + r^2 series), for a power of 2 and |r| <= ln(2) / 2.
+ * The series stops below half a rounding error. */
+typedef struct { vec power, r, series; } exp_terms;
+
+static inline exp_terms vexp_terms(vec x) {
     /* Adding this rounds to a whole number, and leaves k + bias in the lowest bits. */
     const vec rounder = vset(1.5 * TWO_TO_MANTISSA + EXPONENT_BIAS);
     vec biased = vfma(x, vset(1.4426950408889634), rounder), k = vsub(biased, rounder);
@@ -235,23 +248,49 @@ static inline vec vexp(vec x) {
     sum = vfma(sum, r2, TERMS(720, 5040));
 #endif
     sum = vfma(vfma(sum, r2, TERMS(24, 120)), r2, TERMS(2, 6));
-    vec power = vshift_up(biased);
-    return vunless_less(x, vset(BY_PRECISION(-70.0, -680.0)), vfma(vfma(sum, r2, r), power, power));
+    exp_terms terms = {vshift_up(biased), r, sum};
+    return terms;
 }
 
-/* log(1 + u) for u >= 0, as k ln(2) + 2 atanh(s) with |s| < 0.172. A tiny u keeps all its digits. */
-static inline vec vlog1p(vec u) {
-    const vec one = vset(1);
-    vec power = vand(vfma(u, vset(1.4142135623730951), vset(1.4142135623730951)), vset(INFINITY));
+static inline vec vexp_nonpositive(vec x) {
+    exp_terms e = vexp_terms(x);
+    return vunless_less(x, LEAST_EXPONENT, vfma(vfma(e.series, vmul(e.r, e.r), e.r), e.power, e.power));
+}
+
+static inline vec vexp(vec x) { return vif_less(MOST_EXPONENT, x, vset(INFINITY), vexp_nonpositive(x)); }
+
+/* exp(x), and exp(x) - 1 - x. Near 0 the power is 1 and r is x, so only the series is left of that. */
+static inline vec vexp_and_excess(vec x, vec *excess) {
+    exp_terms e = vexp_terms(x);
+    vec linear = vsub(vfma(e.power, e.r, vsub(e.power, vset(1))), x);
+    vec inside = vfma(vmul(e.series, vmul(e.r, e.r)), e.power, linear);
+    *excess = vif_less(MOST_EXPONENT, x, vset(INFINITY), vif_less(x, LEAST_EXPONENT, vsub(vset(-1), x), inside));
+    return vexp(x);
+}
+
+#define ROOT_TWO vset(1.4142135623730951)
+
+/* log(x) = k ln(2) + 2 atanh(s), for the nearest power = 2^k, and s = (x - power) / (x + power) within 0.172. */
+static inline vec vlog_from(vec power, vec s) {
     vec k = vsub(vor(vshift_down(power), vset(TWO_TO_MANTISSA)), vset(TWO_TO_MANTISSA + EXPONENT_BIAS));
-    vec s = vdiv(vadd(u, vsub(one, power)), vadd(u, vadd(one, power))), s2 = vmul(s, s);
-    vec sum = vset(BY_PRECISION(2.0 / 9, 2.0 / 19));
+    vec s2 = vmul(s, s), sum = vset(BY_PRECISION(2.0 / 9, 2.0 / 19));
 #if GD_DOUBLE
     HORNER(sum, s2, 2.0 / 17); HORNER(sum, s2, 2.0 / 15); HORNER(sum, s2, 2.0 / 13);
     HORNER(sum, s2, 2.0 / 11); HORNER(sum, s2, 2.0 / 9);
 #endif
     HORNER(sum, s2, 2.0 / 7); HORNER(sum, s2, 2.0 / 5); HORNER(sum, s2, 2.0 / 3); HORNER(sum, s2, 2.0);
     return vfma(sum, s, vmul(k, vset(0.6931471805599453)));
+}
+
+static inline vec vlog(vec x) {
+    vec power = vand(vmul(x, ROOT_TWO), vset(INFINITY));
+    return vlog_from(power, vdiv(vsub(x, power), vadd(x, power)));
+}
+
+/* log(1 + u) for u >= 0. A tiny u keeps all its digits. */
+static inline vec vlog1p(vec u) {
+    vec one = vset(1), power = vand(vfma(u, ROOT_TWO, ROOT_TWO), vset(INFINITY));
+    return vlog_from(power, vdiv(vadd(u, vsub(one, power)), vadd(u, vadd(one, power))));
 }
 #endif
 

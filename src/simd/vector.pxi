@@ -26,7 +26,10 @@ cdef extern from "simd/vector.h" nogil:
     vec vif_less(vec a, vec b, vec x, vec y)  # x where a < b, else y
     vec vwhere_less(vec a, vec b, vec x)  # x where a < b, else 0
     vec vunless_less(vec a, vec b, vec x)  # 0 where a < b, else x
-    vec vexp(vec x)  # x <= 0
+    vec vexp(vec x)
+    vec vexp_nonpositive(vec x)
+    vec vexp_and_excess(vec x, vec* excess)  # exp(x) - 1 - x, with all its digits
+    vec vlog(vec x)  # x is normal and above 0
     vec vlog1p(vec u)  # u >= 0
     void vsum4(vec a, vec b, vec c, vec d, real* out)
     void prefetch(const void* p)

@@ -29,7 +29,7 @@ def graph_of(estimator: Any) -> Graph:
     if not steps or any(isinstance(step, Model) for step in steps[:-1]):
         raise ValueError("Cannot export this Pipeline: it needs a step, and only its last may be a model.")
     graph = Graph(type(estimator).__name__)
-    table = Table.of_inputs(graph, steps[0]._columns)
+    table = Table.of_inputs(graph, steps[0]._columns.inputs.columns)
     for step, following in zip(steps, [*steps[1:], None], strict=True):
         if isinstance(step, Model):
             _predict(table, step._fitted)
@@ -60,7 +60,7 @@ def _steps(estimator: Any) -> Iterator[Any]:
 
 def _handed_on(graph: Graph, matrix: str, step: Any, following: Any) -> Table:
     """Columns go by name between steps that pass frames, as in `predict`."""
-    names, columns = step.get_feature_names_out().tolist(), following._columns
+    names, columns = step.get_feature_names_out().tolist(), following._columns.inputs.columns
     passes_frames = getattr(step, "_sklearn_output_config", {}).get("transform", "default") != "default"
     if passes_frames and columns.names is not None:
         places = {name: place for place, name in enumerate(names)}
@@ -90,13 +90,17 @@ def _projected(graph: Graph, matrix: str, pca: PCA) -> str:
 
 def _scores(table: Table, fitted: Fitted) -> str:
     graph, columns, parameters = table.graph, fitted.columns, fitted.parameters()
-    weights = parameters[:, :-1].T
+    weights, (_, features, added) = parameters[:, :-1].T, columns.inputs
     scores: Any = parameters[:, -1]
     if numeric := [i for i in range(columns.count) if i not in columns.levels]:
-        scores = graph("Add", graph("MatMul", table.filled(numeric), weights[columns.firsts[numeric]]), scores)
+        numbers = table.filled([features[i] for i in numeric])
+        scores = graph("Add", graph("MatMul", numbers, weights[columns.firsts[numeric]]), scores)
     for position, levels in columns.levels.items():
         own = weights[columns.firsts[position] :][: len(levels)]
-        scores = graph("Add", graph("Gather", np.pad(own, ((0, 1), (0, 0))), table.codes(position)), scores)
+        scores = graph("Add", graph("Gather", np.pad(own, ((0, 1), (0, 0))), table.codes(features[position])), scores)
+    for column, position in zip(columns.added, added, strict=True):
+        values = table.numbers([position])
+        scores = graph("Add", graph("Log", values) if column.role == "exposure" else values, scores)
     return scores
 
 

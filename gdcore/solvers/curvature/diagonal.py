@@ -52,7 +52,8 @@ class Diagonal:
             least_norm = len(spreads) > 0 and spreads.max() < EVEN_SPREADS * np.median(spreads)
         if least_norm:
             self._core = self._core[:0]
-        uniform = loss.is_quadratic or not parameters[:, :-1].any()  # every row has the same curvature
+        alike = not (parameters[:, :-1].any() or data.extent.has_offsets)  # the rows' scores
+        uniform = loss.is_quadratic or (alike and loss.is_canonical)  # and their curvatures
         measure = partial(_measure, loss, objective.arithmetic, parameters, self._core, uniform)
         totals, moments, gram = objective.blocks.reduce(measure, _merge)
         moments = data.moments if uniform or not moments.weight else moments

@@ -23,7 +23,7 @@ OUTLYING = 0.05  # of a column's sum of squares, in one row
 FEWEST_ROWS = 2000
 ROWS_PER_COLUMN = 100  # which puts the sample's Hessian within about a fifth of the true one
 MOST_CELLS = 1 << 25  # of a sample that is copied, and of its probabilities
-CURVATURE_FLOOR = 0.1  # of the loss: keeps some rows that look safe now, but may not stay so
+CURVATURE_FLOOR = 0.1  # of the usual: keeps some rows that look safe now, but may not stay so
 
 
 class Ranking(NamedTuple):
@@ -74,7 +74,8 @@ class Sample:
         arithmetic, size = objective.arithmetic, sample_size(objective, effort)
         self.boosts: np.ndarray | None = None  # None if it holds every row
         if size < objective.data.extent.rows:
-            self.block, self.boosts = self._draw(parameters, CURVATURE_FLOOR * min(loss, 0.25), size)
+            floor = CURVATURE_FLOOR * objective.loss.usual_curvature(objective.data, loss)
+            self.block, self.boosts = self._draw(parameters, floor, size)
         elif (block := objective.blocks.in_memory()) is None:
             self.block = stack(objective.blocks.collect(lambda block: block))
         else:
