@@ -56,15 +56,16 @@ def learn_columns(
     parts: Source[Part],
     categorical: Any,
     fill: bool,
-    added: dict[str, Any],
     known: Columns | None,
     online: bool = False,
+    added: dict[str, Any] | None = None,
 ) -> Columns:
     """A model that goes on training keeps the columns that are `known`, since its weights belong to them.
 
     If it is `online`, more rows will come, so it also learns the levels that a column's type declares.
     `added` has the name or position of the offset and of the exposure, if there are such.
     """
+    added = added or {}
     if known is not None:
         return _kept(parts, known, categorical, fill, added)
     found = parts.reduce(lambda part: _survey(part, categorical, added, online, set()), Findings.merge)

@@ -162,7 +162,7 @@ class Model(Explainer):
                 f"offset needs a model with one score, but this has {targets.loss.outputs}. Use LinearRegression with "
                 "one column of y, or LogisticRegression with two classes."
             )
-        columns = learn_columns(parts, self.categorical, self.missing == "mean", self._added, known, seen is not None)
+        columns = learn_columns(parts, self.categorical, self.missing == "mean", known, seen is not None, self._added)
         encoder = self._encoder(X, columns, targets, descends)
         data, loss = encode_rows(parts, encoder, targets, is_whole=seen is None)
         weight = (seen or 0.0) + targets.weight

@@ -5,6 +5,7 @@ losses      a class for each loss
 intercept   the best one, where no formula gives it
 penalty     what is added to the loss
 objective   the three together, with the gradient
+bounded     its stand-in for learning rates, where the curvature has no bound
 """
 
 from gdcore.objective.dataset import CALL_SECONDS, Dataset

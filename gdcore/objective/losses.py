@@ -82,6 +82,7 @@ class Loss(ABC):
 
     def check(self, data: Dataset, is_whole: bool) -> None:
         """Raise if the rows cannot be fitted. Unless they are the whole, more will follow."""
+        return
 
     def intercept_step(self, slope: float, curvature: float) -> float:
         """Towards the best constant, from the mean loss's derivatives."""

@@ -12,6 +12,8 @@ from matplotlib.colors import ListedColormap
 from sklearn.base import clone, is_classifier
 from sklearn.utils import check_array
 
+from gdcore.encoding.frames import as_table
+from gdcore.encoding.parts import column_of
 from gdcore.plot.canvas import add_legend, axes_or_new, label_axes
 
 GRID = 500  # points a side: about one a pixel
@@ -28,8 +30,8 @@ def decision_boundary(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> 
         If it is not fitted, a copy is fitted to `X` and `y`.
     X : array or dataframe
         Two columns of numbers.
-    y : array or series
-        Labels, or one-hot rows.
+    y : array, series or str
+        Labels, one-hot rows, or the name of a third column of X.
     ax : Axes, optional
         By default, those of a new figure.
 
@@ -46,6 +48,9 @@ def decision_boundary(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> 
     """
     if not is_classifier(model):
         raise TypeError(f"decision_boundary needs a classifier, but this {type(model).__name__} is not one.")
+    if isinstance(y, str):
+        y, name = column_of(as_table(X), y, "y").array(), y
+        X = nw.from_native(X, eager_only=True).drop(name).to_native()
     if len(np.shape(X)) != 2 or np.shape(X)[1] != 2:
         raise ValueError(
             f"decision_boundary needs two columns, but X has shape {np.shape(X)}. Choose two, or use PCA(2)."

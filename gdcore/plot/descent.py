@@ -7,11 +7,8 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from sklearn.base import is_classifier
-from sklearn.utils import check_array
 
 from gdcore import Stream
-from gdcore.kernels import loss_and_gradient
 from gdcore.plot.canvas import BELOW, add_legend, axes_or_new, label_axes
 from gdcore.plot.trials import attempt, copy_of
 
@@ -35,10 +32,10 @@ def descent_path(model: Any, X: Any, y: Any, *, ax: Axes | None = None, **fit_pa
 
     Parameters
     ----------
-    model : LinearRegression with one output, or LogisticRegression with two classes
+    model : a regression with one output, or LogisticRegression with two classes
     X : array or dataframe
         Two columns of numbers, or one if the model has an intercept.
-    y : array or series
+    y : array, series or str
     ax : Axes, optional
         By default, those of a new figure.
     **fit_params
@@ -61,8 +58,7 @@ def descent_path(model: Any, X: Any, y: Any, *, ax: Axes | None = None, **fit_pa
     start = copy_of(model, **FULL_BATCH, solver="gd", learning_rate=0.0, max_iter=1)
     callback = fit_params.pop("callback", None)
     attempt(start, X, y, **fit_params)
-    names = _weight_names(start, np.shape(X)[1])
-    rows = check_array(X, dtype=np.float64, order="C", input_name="X")
+    names = _weight_names(start, start.n_features_in_)
 
     path = [np.append(start.coef_, start.intercept_)]
 
@@ -77,7 +73,7 @@ def descent_path(model: Any, X: Any, y: Any, *, ax: Axes | None = None, **fit_pa
     best = copy_of(model, **FULL_BATCH, solver="qn", learning_rate="auto", l2=l2, max_iter=1000, tol="auto")
     has_minimum = attempt(best, X, y, sample_weight=weights)[1].status != "separable"
     goal = np.append(best.coef_, best.intercept_) if has_minimum else path[-1]
-    loss = _objective(best, rows, y, weights)
+    loss = _objective(best, X, y, weights)
 
     near = np.abs(points - goal[:2]).max(axis=1) <= REACH * np.linalg.norm(points[0] - goal[:2])
     framed = np.vstack([points[near], goal[:2]])
@@ -87,8 +83,9 @@ def descent_path(model: Any, X: Any, y: Any, *, ax: Axes | None = None, **fit_pa
     if diagnosis.status == "diverged":  # end at the step that leaves: later swings would cross the frame
         inside = np.abs(points - centre).max(axis=1) <= radius
         points = points[: np.flatnonzero(inside)[-1] + 2]
+    finite = surface[np.isfinite(surface)]  # an exponential may overflow
     # Levels that rise as squares are evenly spaced on a bowl.
-    levels = surface.min() + np.ptp(surface) * np.linspace(0, 1, CONTOURS + 2)[1:-1] ** 2
+    levels = finite.min() + np.ptp(finite) * np.linspace(0, 1, CONTOURS + 2)[1:-1] ** 2
 
     ax = axes_or_new(ax)
     ax.contour(across, up, surface, np.unique(levels), colors="0.7", linewidths=0.8)
@@ -117,15 +114,10 @@ def _weight_names(fitted: Any, columns: int) -> list[str]:
     return [*names, "intercept"][:2]
 
 
-def _objective(fitted: Any, X: np.ndarray, y: Any, sample_weight: Any) -> Callable[[np.ndarray], float]:
+def _objective(fitted: Any, X: Any, y: Any, sample_weight: Any) -> Callable[[np.ndarray], float]:
     """What the model minimises, as a function of its weights followed by its intercept."""
-    y = np.asarray(y).ravel()
-    weights = np.ones(len(y)) * (1 if sample_weight is None else np.asarray(sample_weight))
-    options: dict[str, Any] = {"l2": fitted.l2_, "sample_weight": weights}
-    if is_classifier(fitted):
-        y, options["loss"] = (y == fitted.classes_[1]).astype(np.intp), "sigmoid"
-        if fitted.class_weight == "balanced":
-            weights /= np.bincount(y, weights)[y]
-        elif fitted.class_weight:
-            weights *= np.array([fitted.class_weight.get(label, 1) for label in fitted.classes_])[y]
-    return lambda point: loss_and_gradient(X, y, point[:-1], point[-1], **options)[0]
+    parts = fitted._open(X, y, sample_weight, None)
+    training = fitted._training(X, parts, fitted._find_targets(parts, resumes=True), resumes=True, descends=True)
+    objective = training.penalised(fitted.l1_, fitted.l2_).objective
+    objective.use_double()
+    return lambda point: objective.evaluate(point[None]).loss

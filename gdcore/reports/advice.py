@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gdcore.objective.bounded import bounded
 from gdcore.reports.diagnosis import Diagnosis
 from gdcore.solvers.descent.gradient_descent import GradientDescent
 from gdcore.solvers.descent.rates import safe_rate
@@ -30,7 +31,8 @@ class Advice:
         self._steps, self._rate, self._label, self._noisy = solver.steps, rate, label, solver.is_noisy
         self._objective = objective = solver.objective.centred(wholly=True)
         scale = solver.objective.free.astype(np.float64)
-        stable, safe = safe_rate(objective, scale, solver.batch_size, centred=False)
+        steepest = bounded(objective, objective.null_model[0], 0 * objective.null_model[0])
+        stable, safe = safe_rate(steepest, scale, solver.batch_size, centred=False)
         momentum = solver.steps.momentum
         self.stable = stable * (1 + momentum)
         self.suggested = float(f"{safe * ((1 - momentum) / NOISE_MARGIN if self._noisy else 1):.2g}")

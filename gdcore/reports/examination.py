@@ -11,6 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
+from gdcore.objective.bounded import bounded
 from gdcore.reports.advice import Advice, rounded
 from gdcore.reports.diagnosis import Diagnosis
 from gdcore.solvers.descent.gradient_descent import RUNAWAY, GradientDescent
@@ -131,7 +132,7 @@ class Examination:
         if steps.automatic or warming_up or not (self._affordable or self._is_useless):
             return None
         objective = self._objective.centred(wholly=True)
-        curvatures = objective.loss.curvature_bound * np.append(objective.spread, 1) + objective.ridge
+        curvatures = bounded(objective).loss.curvature_bound * np.append(objective.spread, 1) + objective.ridge
         steps_in_horizon = self._horizon * state.step / state.iteration
         slow = objective.free & (self._rate * steps_in_horizon * curvatures < 1 - steps.momentum)
         if not slow.any():

@@ -10,6 +10,7 @@ import numpy as np
 from gdcore.reports.diagnosis import Diagnosis
 from gdcore.reports.examination import Examination
 from gdcore.reports.overfitting import with_validation
+from gdcore.reports.separation import separation_message
 from gdcore.solvers.descent.gradient_descent import GradientDescent
 from gdcore.solvers.driver import LIMITS, Run
 from gdcore.solvers.solver import Solver
@@ -36,24 +37,19 @@ def diagnose(solver: Solver, run: Run, label: Callable[[int], str]) -> Diagnosis
             ending = finding or ending
         if not solver.steps.automatic:
             rate = float(run.history.learning_rate[0])
-    diagnosis = replace(_plain(ending, run, solver), suggested_learning_rate=rate)
+    diagnosis = replace(_plain(ending, run, solver, label), suggested_learning_rate=rate)
     if np.isnan(run.history.val_loss[-1]):
         return diagnosis
     return with_validation(diagnosis, run, solver.objective.null_model[1])
 
 
-def _plain(ending: str, run: Run, solver: Solver) -> Diagnosis:
+def _plain(ending: str, run: Run, solver: Solver, label: Callable[[int], str]) -> Diagnosis:
     count, loss = run.state.iteration, run.history.loss[-1]
     where = f"after {count:,} iteration{'s' * (count > 1)}, at a loss of {loss:.6g}"
     if ending == "converged":
         return Diagnosis(ending, f"Training converged {where}.")
     if ending == "separable":
-        return Diagnosis(
-            ending,
-            "The classes are separable, wholly or in part, so with l2=0 the loss has no finite minimum and "
-            "the weights would grow for ever. These weights are finite, but their probabilities are too "
-            "sure. Set l2 above 0.",
-        )
+        return Diagnosis(ending, separation_message(solver.objective, label))
     if ending == "stalled":
         return Diagnosis(
             ending,

@@ -16,6 +16,7 @@ import numpy as np
 
 from gdcore import _native
 from gdcore.objective import CALL_SECONDS, Objective
+from gdcore.objective.bounded import bounded
 from gdcore.schedules import ReduceOnPlateau
 from gdcore.solvers.descent.minimum import Minimum
 from gdcore.solvers.descent.pacing import Pace
@@ -29,7 +30,7 @@ ONLINE_CALLS = 10  # the automatic rate of partial_fit falls as 1 / sqrt(1 + cal
 WARM_UP_ROWS = 20  # ... after rising over this many rows, fewer than which may misjudge a column's spread
 PLATEAU_EPOCHS = 2  # with no new low, after which the automatic rate of mini-batches is halved
 FLOOR_STEPS = 30  # ... but to no less than this / steps of its start
-REMEMBERED = ("velocity", "loss", "first_loss", "epoch", "position", "shape", "plateau")
+REMEMBERED = ("velocity", "loss", "first_loss", "epoch", "position", "shape", "plateau", "safe_rate")
 
 
 @dataclass(frozen=True)
@@ -91,10 +92,15 @@ class GradientDescent:
         if steps.earlier_calls is not None and "moments" in memory:
             moments = memory["moments"].merge(moments)
         objective = plain.centred(moments, wholly=True)
-        scale = automatic_scale(objective, self.batch_size)
-        rate = safe_rate(objective, scale, self.batch_size, centred=True)[1]
+        goes_on = steps.earlier_calls and self.state.step
+        steepest = bounded(objective, self.state.about(objective.centre)) if goes_on else bounded(objective)
+        scale = automatic_scale(steepest, self.batch_size)
+        rate = safe_rate(steepest, scale, self.batch_size, centred=True)[1]
         if steps.earlier_calls is not None:
-            rate = min(rate, 1 / objective.loss.curvature_bound)  # a few rows may all lie near the centre
+            rate = min(rate, 1 / steepest.loss.curvature_bound)  # a few rows may all lie near the centre
+            if steepest is not objective:  # a rate that followed each call's y would bias the fit, so it rises slowly
+                allowed = memory.get("safe_rate", np.inf) * (1 + 1 / (steps.earlier_calls or 1))
+                memory["safe_rate"] = rate = min(rate, allowed)
             rate *= min(moments.weight / WARM_UP_ROWS, 1) ** 2 / (1 + steps.earlier_calls / ONLINE_CALLS) ** 0.5
             return objective, scale, rate * (1 - steps.momentum)
         if self.is_noisy:  # noise keeps the loss above its minimum, in proportion to the rate
@@ -103,9 +109,11 @@ class GradientDescent:
 
     def _first_parameters(self, start: State) -> np.ndarray:
         parameters = start.about(self.objective.centre)
-        if not self.steps.automatic or self.steps.earlier_calls is not None:
+        is_fresh, is_online = not (start.step or parameters.any()), self.steps.earlier_calls is not None
+        # With no bound on the curvature, 0 may be too steep a place to start from.
+        if not self.steps.automatic or (is_online and not (is_fresh and self.objective.loss.curvature_bound == np.inf)):
             return parameters
-        if start.step or parameters.any():
+        if not is_fresh:
             return parameters * self.objective.free  # a constant column's weight is now in the intercept
         return self.objective.null_model[0].copy()
 

@@ -75,7 +75,7 @@ class QuasiNewton(Optimiser):
                 gradient, solve, rescale=not (preconditioning.is_exact or objective.loss.is_quadratic)
             )
             decrease = -dot(gradient, direction, objective.data.threads) / 2
-            if self._polish and decrease <= self._tol * self.loss and not objective.arithmetic.double:
+            if not objective.arithmetic.double and self._needs_double(decrease):
                 self._go_double()
                 continue
             self.verdict = self._judge(direction, decrease, stuck=False)
@@ -92,6 +92,11 @@ class QuasiNewton(Optimiser):
                     return 0.0
             self._rebuild()
             pairs.clear()
+
+    def _needs_double(self, decrease: float) -> bool:
+        """For the last digits, or because float32's rounding of the scores is more than `tol` allows."""
+        objective, wanted = self.objective, self._tol * self.loss
+        return (self._polish and decrease <= wanted) or objective.loss.rounding(objective.data, False) > wanted
 
     def _go_double(self) -> None:
         self.objective.use_double()

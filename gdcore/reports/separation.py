@@ -1,0 +1,43 @@
+"""A loss with no finite minimum, and the columns that cause it."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+
+from gdcore.objective import Objective
+from gdcore.sources.block import Block
+
+MOST_NAMED = 6
+SLICE_CELLS = 1 << 22  # of the rows' means, that are made at a time
+
+
+def separating_columns(objective: Objective) -> np.ndarray:
+    """Those of one sign, such as levels, on whose rows some mean is never observed. Its weight falls for ever."""
+    loss, moments = objective.loss, objective.data.moments
+
+    def masses(block: Block) -> np.ndarray:
+        step = SLICE_CELLS // loss.mean_count + 1
+        pieces = (block.take(slice(start, start + step)) for start in range(0, len(block), step))
+        return reduce(np.add, (p.X.transpose_dot(loss.observed(p) * p.row_weights[:, None]) for p in pieces))
+
+    totals = objective.blocks.reduce(masses, operator.add)
+    unobserved = (totals[totals[:, -1] > 0, :-1] == 0).any(axis=0)
+    unpenalised = (objective.ridge + objective.penalty.lasso(len(unobserved)))[:-1] == 0
+    return np.flatnonzero(unobserved & unpenalised & ((moments.lowest < 0) != (moments.highest > 0)))
+
+
+def separation_message(objective: Objective, label: Callable[[int], str]) -> str:
+    cause, effect, symptom = objective.loss.separation
+    remedy = "Give every column a penalty_factor above 0." if objective.penalty else "Set l2 above 0."
+    if len(columns := separating_columns(objective)):
+        names = " or ".join(label(int(column)) for column in columns[:MOST_NAMED])
+        more = f", or any of {len(columns) - MOST_NAMED:,} more," * (len(columns) > MOST_NAMED)
+        remedy = f"{symptom} where column {names}{more} is not 0. Merge such levels, or {remedy.lower()}"
+    return (
+        f"{cause}, so with l2=0 the loss has no finite minimum and the weights would grow for ever. "
+        f"These weights are finite, but {effect}. {remedy}"
+    )
