@@ -107,6 +107,10 @@ class Coded(Matrix):
         return self._numeric[:QUICK_CORE]
 
     def shiftable(self, moments: Moments) -> np.ndarray:
+        return self.centrable
+
+    @property
+    def centrable(self) -> np.ndarray:
         return np.repeat(np.equal(self.levels, 0), np.maximum(self.levels, 1))
 
     @property

@@ -150,6 +150,11 @@ class Matrix(ABC):
         return True
 
     @property
+    def centrable(self) -> np.ndarray | bool:
+        """Whether standardising centres each column: it leaves one-hot columns and sparse matrices their zeros."""
+        return True
+
+    @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self.arrays()[0])
 

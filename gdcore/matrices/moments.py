@@ -33,6 +33,9 @@ class Moments:
     def finite(self) -> bool:
         return bool(np.isfinite(self.mean).all() and np.isfinite(self.squares).all())
 
+    def reweighted(self, weight: float) -> Moments:
+        return Moments(weight, self.mean, self.squares * (weight / self.weight), self.lowest, self.highest)
+
     @np.errstate(invalid="ignore", over="ignore")  # which `finite` reports
     def merge(self, other: Moments) -> Moments:
         if not (self.weight and other.weight):

@@ -74,6 +74,10 @@ class Sparse(Matrix):
         return (moments.lowest > 0) | (moments.highest < 0)
 
     @property
+    def centrable(self) -> bool:
+        return False
+
+    @property
     def epsilon(self) -> float:
         return float(np.finfo(self.csr.dtype).eps)
 

@@ -20,7 +20,7 @@ from gdcore.encoding.targets import in_learnt_order, target_names
 from gdcore.fitted import Fitted
 from gdcore.models.explanation import Explainer
 from gdcore.models.options import is_searched
-from gdcore.models.penalties import factors_of, scales_of
+from gdcore.models.penalties import factors_of
 from gdcore.models.start import fresh_parameters, overwrite, resumed
 from gdcore.models.training import Targets, Training, Validation, encode_rows
 from gdcore.models.tuning import tune
@@ -132,7 +132,7 @@ class Model(Explainer):
                 training, path = (
                     (training.penalised(self.l1_, self.l2_), path) if resumes else tune(self, training, seed)[:2]
                 )
-            steps = replace(self._steps(None), earlier_calls=seen / targets.weight)
+            steps = self._steps(None, seen / targets.weight)
             solver = GradientDescent(training.objective, self._start(training, seed, resumes), steps, None)
             run = drive(solver, Watch(max_iter=1))
             run = run._replace(ending="partial_fit") if run.ending in LIMITS else run
@@ -165,6 +165,8 @@ class Model(Explainer):
         columns = learn_columns(parts, self.categorical, self.missing == "mean", known, seen is not None, self._added)
         encoder = self._encoder(X, columns, targets, descends)
         data, loss = encode_rows(parts, encoder, targets, is_whole=seen is None)
+        if seen and (earlier := self._fitted.state.memory.get("moments")) is not None:
+            data.earlier = earlier.reweighted(seen * encoder.scale) if self.standardize else earlier
         weight = (seen or 0.0) + targets.weight
         objective = Objective(data, loss, self._penalty(data, encoder.columns, weight), bool(self.fit_intercept))
         return Training(objective, encoder, targets, weight)
@@ -191,12 +193,12 @@ class Model(Explainer):
         if isinstance(l2, str):
             has_l1 = is_searched(self.l1) or l1
             l2 = 1 / weight if self._is_penalised and isinstance(self.learning_rate, str) and not has_l1 else 0.0
-        scales = scales_of(data.moments, columns) if self.standardize else None
+        scales = data.scales if self.standardize else None
         return Penalty(float(l2), float(l1), factors_of(self.penalty_factor, columns), scales)
 
-    def _steps(self, tol: float | None) -> Steps:
+    def _steps(self, tol: float | None, earlier_calls: float | None = None) -> Steps:
         batch_size = self.batch_size and int(self.batch_size)
-        return Steps(self.learning_rate, float(self.momentum), batch_size, bool(self.shuffle), tol)
+        return Steps(self.learning_rate, float(self.momentum), batch_size, bool(self.shuffle), tol, earlier_calls)
 
     def _watch(self, training: Training, validation: Validation | None, callback: Any) -> Watch:
         def report(state: State, loss: float) -> Any:
@@ -224,7 +226,7 @@ class Model(Explainer):
         if resumes:
             parameters = self._fitted.parameters()
         else:
-            parameters = fresh_parameters(self.init, seed, training.targets.loss.outputs, columns)
+            parameters = fresh_parameters(self.init, seed, training.targets.loss.outputs, training.objective)
         overwrite(parameters, coef, intercept, self.fit_intercept)
         if training.encoder.trained is not None:
             parameters = parameters[training.encoder.trained]

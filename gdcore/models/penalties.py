@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from gdcore.encoding.columns import Columns
-from gdcore.matrices import Moments
 
 
 def factors_of(penalty_factor: Any, columns: Columns) -> np.ndarray | None:
@@ -30,10 +29,3 @@ def factors_of(penalty_factor: Any, columns: Columns) -> np.ndarray | None:
     if factors.shape not in ((columns.count,), (columns.width,)):
         raise ValueError(f"penalty_factor has shape {factors.shape}, but X has {columns.count:,} columns.")
     return factors if len(factors) == columns.width else factors.repeat(columns.widths)
-
-
-def scales_of(moments: Moments, columns: Columns) -> np.ndarray:
-    """What a StandardScaler would divide each column of numbers by. One-hot columns stay as they are."""
-    numeric = np.ones(columns.count, bool)
-    numeric[list(columns.levels)] = False
-    return np.where(numeric.repeat(columns.widths) & moments.varies, np.sqrt(moments.variance), 1.0)

@@ -7,12 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from gdcore.objective import Objective, move_origin
 from gdcore.solvers.solver import State
 
 
-def fresh_parameters(init: str, seed: int, outputs: int, columns: int) -> np.ndarray:
-    shape = (outputs, columns + 1)
-    return np.random.default_rng(seed).standard_normal(shape) if init == "normal" else np.zeros(shape)
+def fresh_parameters(init: str, seed: int, outputs: int, objective: Objective) -> np.ndarray:
+    shape = (outputs, objective.data.columns + 1)
+    if init != "normal":
+        return np.zeros(shape)
+    parameters = np.random.default_rng(seed).standard_normal(shape)
+    if objective.penalty.scales is not None:  # they were drawn for the standardised columns
+        parameters[:, :-1] /= objective.penalty.scales
+    return move_origin(parameters, -objective.standardised().centre)
 
 
 def overwrite(parameters: np.ndarray, coef: Any, intercept: Any, fit_intercept: bool) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from gdcore.encoding.groups import read_groups
 from gdcore.models.model import Model
-from gdcore.models.penalties import factors_of, scales_of
+from gdcore.models.penalties import factors_of
 from gdcore.models.training import encode_rows
 from gdcore.objective import Objective, Penalty
 from gdcore.reports.summary.basis import affordable_partition
@@ -97,7 +97,7 @@ class Summarised(Model):
                 raise ValueError("The rows' weights must not all be zero.")
             encoder = replace(self._encoder(X, fitted.columns, targets, descends=False), order="F", scale=1.0)
             data, loss = encode_rows(parts, encoder, targets)
-            scales = scales_of(data.moments, fitted.columns) if self.standardize else None
+            scales = data.scales if self.standardize else None
             penalty = Penalty(fitted.l2, fitted.l1, factors_of(self.penalty_factor, fitted.columns), scales)
             inference = Inference(request, Objective(data, loss, penalty, request.has_intercept), encoder)
             if partition is None:

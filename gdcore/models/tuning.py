@@ -13,7 +13,6 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gdcore.encoding.messages import warn
 from gdcore.models.options import Options
-from gdcore.models.penalties import scales_of
 from gdcore.models.training import Training
 from gdcore.objective import move_origin
 from gdcore.progress import progress_bar
@@ -32,7 +31,7 @@ class Tuned(NamedTuple):
 
 
 def tune(options: Options, training: Training, seed: int) -> Tuned:
-    objective, columns = training.objective, training.encoder.columns
+    objective = training.objective
     data, penalty = objective.data, objective.penalty
     folds = folds_of(options.cv, data, 0 if options.random_state is None else seed)
     tol = options.tol
@@ -43,7 +42,7 @@ def tune(options: Options, training: Training, seed: int) -> Tuned:
         path = search.run(
             _strengths(options.l1, penalty.l1),
             _strengths(options.l2, penalty.l2),
-            lambda rows: scales_of(rows.moments, columns) if options.standardize else None,
+            lambda rows: rows.scales if options.standardize else None,
             float(tol),
             int(options.max_iter),
         )

@@ -37,6 +37,7 @@ class Dataset:
         )
         self.extent = extent = blocks.reduce(Block.extent, Extent.merge)
         self.columns, self.threads = extent.example.shape[1], extent.example.threads
+        self.earlier: Moments | None = None  # of the rows of earlier calls to partial_fit, which `moments` includes
         self.noise: np.ndarray | float = 0.0  # the error in each column's cells, if they were computed
         self.constants: dict[Any, tuple[np.ndarray, float]] = {}  # each loss's best, where that takes passes
         # A nominal cost. Solvers weigh such costs and never read a clock, so that fits are repeatable.
@@ -52,7 +53,15 @@ class Dataset:
         moments = self.blocks.reduce(Block.moments, Moments.merge)
         if self._explain is not None and not moments.finite:
             self._explain()
-        return moments
+        return moments if self.earlier is None else self.earlier.merge(moments)
+
+    @property
+    def scales(self) -> np.ndarray:
+        """What a StandardScaler would divide each column of numbers by. One-hot columns stay as they are."""
+        scales = np.where(self.moments.varies, np.sqrt(self.moments.variance), 1.0)
+        for group in self.extent.example.groups:
+            scales[group] = 1
+        return scales
 
     @cached_property
     def target_moments(self) -> Moments:

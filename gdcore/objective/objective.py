@@ -51,20 +51,22 @@ class Objective:
         vars(other).update(vars(self), **changes)
         return other
 
-    def centred(self, moments: Moments | None = None, wholly: bool = False) -> Objective:
+    def centred(self, wholly: bool | np.ndarray = False, among: bool | np.ndarray = True) -> Objective:
         """J with constant columns held still, and with those that lie far from 0 measured from their means.
 
-        The others are too, if `wholly`. That costs digits when an outlier has dragged a mean along.
+        The others are too, where `wholly`. That costs digits when an outlier has dragged a mean along.
+        Columns that are not `among` those to move stay as they are.
         """
         other = Objective(self.data, self.loss, self.penalty, self.fit_intercept)
-        other.moments = moments = self.data.moments if moments is None else moments
+        other.moments = moments = self.data.moments
         extent, mean, variance, shift, folded = self.data.extent, moments.mean, moments.variance, None, None
-        if self.fit_intercept:
-            far = (mean * mean > SHIFT_RATIO**2 * variance) & extent.example.shiftable(moments)
-            if far.any():
+        if self.fit_intercept and among is not False:
+            far = mean * mean > SHIFT_RATIO**2 * variance
+            if np.count_nonzero(far) and (far := far & extent.example.shiftable(moments) & among).any():
                 other.centre = shift = np.where(far, mean.astype(np.float32) if extent.single else mean, other.centre)
-            if wholly:
-                other.centre, folded = mean, mean - other.centre
+            if wholly is not False:
+                centre = mean if wholly is among is True else np.where(wholly & among, mean, other.centre)
+                other.centre, folded = centre, centre - other.centre
         other.spread = variance + (mean - other.centre) ** 2
         other.free[:-1] = moments.varies if self.fit_intercept else other.spread > TINY_DEVIATION**2
         double = not extent.single
@@ -76,6 +78,12 @@ class Objective:
             double = bool(double or not self.loss.suits_single(self.data))
         other.arithmetic = Arithmetic(double, shift, folded)
         return other
+
+    def standardised(self) -> Objective:
+        """J, centred as a StandardScaler would centre the columns if the penalty has scales."""
+        if self.penalty.scales is None:
+            return self
+        return self.centred(wholly=True, among=self.data.extent.example.centrable)
 
     def use_double(self) -> None:
         if not self.arithmetic.double:

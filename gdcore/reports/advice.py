@@ -6,13 +6,16 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gdcore.matrices import Arithmetic
+from gdcore.objective import Objective
 from gdcore.objective.bounded import bounded
 from gdcore.reports.diagnosis import Diagnosis
 from gdcore.solvers.descent.gradient_descent import GradientDescent
-from gdcore.solvers.descent.rates import safe_rate
+from gdcore.solvers.descent.rates import safe_rate, textbook_scale
 
 ODD_SIZE = 30  # times the others: such a column alone costs about a thousand steps
 HOPELESS_SIZES = 100  # the largest over the smallest: no single rate suits both within 10,000 steps
+FAR_FROM_ZERO = 10  # deviations: a column that stays there is still hard to tell from a constant once it is scaled
 FAR_TOO_SMALL = 5  # times under the suggested rate
 NOISE_MARGIN = 4  # under a safe rate for mini-batches, at which they hover close to the minimum
 DEFAULT_SOLVER = "leave solver, learning_rate, batch_size and momentum unset, for the default solver"
@@ -29,13 +32,34 @@ class Advice:
 
     def __init__(self, solver: GradientDescent, rate: float, label: Callable[[int], str]) -> None:
         self._steps, self._rate, self._label, self._noisy = solver.steps, rate, label, solver.is_noisy
-        self._objective = objective = solver.objective.centred(wholly=True)
-        scale = solver.objective.free.astype(np.float64)
+        self._batch_size = solver.batch_size
+        self._is_standardised = solver.objective.penalty.scales is not None
+        self._objective = solver.objective.centred(wholly=True)
+        if self._is_standardised:
+            self.stable, self.suggested = self._standardised_rates(solver.objective)
+        else:
+            self.stable, self.suggested = self._rates(self._objective, solver.objective.free * 1.0, centred=False)
+
+    def _rates(self, objective: Objective, scale: np.ndarray, centred: bool) -> tuple[float, float]:
+        """The largest that is stable, and one to suggest."""
         steepest = bounded(objective, objective.null_model[0], 0 * objective.null_model[0])
-        stable, safe = safe_rate(steepest, scale, solver.batch_size, centred=False)
-        momentum = solver.steps.momentum
-        self.stable = stable * (1 + momentum)
-        self.suggested = float(f"{safe * ((1 - momentum) / NOISE_MARGIN if self._noisy else 1):.2g}")
+        stable, safe = safe_rate(steepest, scale, self._batch_size, centred)
+        momentum = self._steps.momentum
+        return stable * (1 + momentum), float(f"{safe * ((1 - momentum) / NOISE_MARGIN if self._noisy else 1):.2g}")
+
+    def _standardised_rates(self, objective: Objective) -> tuple[float, float]:
+        objective = objective.standardised()
+        objective = objective.but(arithmetic=Arithmetic(True, objective.centre))  # a row's length ignores a fold
+        return self._rates(objective, textbook_scale(objective), centred=True)
+
+    def _no_single_rate(self) -> str:
+        """Standardising does not help a column that lies far from 0, where it may not centre it."""
+        plain, remedy = self._objective, "(StandardScaler, MinMaxScaler)"
+        scales = plain.data.scales
+        scaled = Objective(plain.data, plain.loss, plain.penalty._replace(scales=scales), plain.fit_intercept)
+        if (scaled.standardised().spread <= (FAR_FROM_ZERO * scales) ** 2).all():
+            remedy = f"by standardize=True, with learning_rate={self._standardised_rates(scaled)[1]:g}"
+        return f"No single rate suits these columns: scale the columns {remedy}, or leave learning_rate unset."
 
     def too_large(self, status: str, opening: str) -> Diagnosis:
         if self._steps.automatic:
@@ -49,10 +73,7 @@ class Advice:
         blame, hopeless = self._blame()
         remedy = f"Try learning_rate={self.suggested:g}, or leave it unset."
         if hopeless:
-            remedy = (
-                "No single rate suits these columns: scale the columns (StandardScaler, MinMaxScaler), or leave "
-                f"learning_rate unset. learning_rate={self.suggested:g} is stable, but slow."
-            )
+            remedy = f"{self._no_single_rate()} As they are, learning_rate={self.suggested:g} is stable, but slow."
         message = f"{opening}: learning_rate={self._rate:.3g} {cause}{blame and ', because ' + blame}. {remedy}"
         return Diagnosis(status, message, self.suggested, self.stable)
 
@@ -64,17 +85,15 @@ class Advice:
         rate = f"the rate has decayed to {self._rate:.3g}" if decayed else f"learning_rate={self._rate:.3g}"
         stable = f"the largest stable rate is about {rounded(self.stable)}"
         if hopeless or (blame and not too_small):
-            advice = (
-                f"{rate}, and {stable}, because {blame}. No single rate suits these columns: scale the columns "
-                "(StandardScaler, MinMaxScaler), or leave learning_rate unset."
-            )
+            advice = f"{rate}, and {stable}, because {blame}. {self._no_single_rate()}"
         elif too_small:
             advice = f"{rate}{', which' * decayed} is far too small: {stable}. Try learning_rate={self.suggested:g}"
             advice += ", with a slower decay." if decayed else ", or leave it unset."
         else:
+            remedy = "Add" if self._is_standardised else "Scale the columns (standardize=True), add"
             advice = (
                 f"{rate} cannot be much larger, since {stable}, but the loss is nearly flat along some mix of "
-                "correlated columns. Scale the columns, add l2 or momentum, or leave learning_rate unset."
+                f"correlated columns. {remedy} l2 or momentum, or leave learning_rate unset."
             )
         return Diagnosis("stalled", f"{opening}: {advice}", self.suggested if too_small else None, self.stable)
 
@@ -82,7 +101,7 @@ class Advice:
         """The columns whose scale is at fault, if any, and whether that rules out every rate."""
         objective = self._objective
         used = np.flatnonzero(objective.sizes)
-        if not len(used):
+        if self._is_standardised or not len(used):
             return "", False
         sizes = objective.sizes[used]
         spreads = np.where(objective.free[used], np.sqrt(objective.spread[used]), np.inf)

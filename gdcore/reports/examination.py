@@ -134,10 +134,12 @@ class Examination:
         objective = self._objective.centred(wholly=True)
         curvatures = bounded(objective).loss.curvature_bound * np.append(objective.spread, 1) + objective.ridge
         steps_in_horizon = self._horizon * state.step / state.iteration
-        slow = objective.free & (self._rate * steps_in_horizon * curvatures < 1 - steps.momentum)
+        slow = objective.free & (self._rate * steps_in_horizon * self._solver.scale * curvatures < 1 - steps.momentum)
         if not slow.any():
             return None
-        _, loss, gradient = objective.evaluate(state.about(objective.centre))
+        parameters, loss, gradient = objective.evaluate(state.about(objective.centre))
+        if (lasso := objective.lasso) is not None:  # the least subgradient
+            gradient = gradient + np.where(parameters, np.sign(parameters) * lasso, np.clip(-gradient, -lasso, lasso))
         gain = (gradient[:, slow] ** 2 / (2 * curvatures[slow])).sum()
         if gain > MATERIAL * loss and min(gain, gap := loss - self._lowest) > MATERIAL * self._to_gain:
             return self._stalled(gap)

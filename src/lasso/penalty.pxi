@@ -1,10 +1,5 @@
 # The elastic net, lasso * |w| + ridge / 2 * w^2, on a working set of weights.
 
-cdef inline double shrunk(double z, double lasso) noexcept nogil:
-    """Soft thresholding."""
-    return copysign(fabs(z) - lasso, z) if fabs(z) > lasso else 0
-
-
 def penalty_along(
     const double[:, ::1] weights not None, const double[:, ::1] step not None, double length,
     const double[::1] ridge not None, const double[::1] lasso not None,

@@ -15,16 +15,7 @@ def descend(
     cdef Py_ssize_t stride = 0 if order is None else over.batch_rows
     cdef Buffer buffer = Buffer(plan.outputs * width * sizeof(double))
     cdef double* gradient = <double*>buffer.data
-    over.check_loss()
-    check_length("members", plan.members, 0)
-    check_shape("parameters", stepper.parameters, plan.outputs, width)
-    if order is not None and plan.rows.storage.packed:
-        raise ValueError("Only a pass that was made for batches takes an order.")
-    reorder(&plan.rows, order)
-    check_length("losses", losses.shape[0], steps)
-    check_length("norms", norms.shape[0], steps)
-    if (steps - 1) * stride >= plan.rows.length:
-        raise ValueError(f"There are too few rows for {steps} steps.")
+    prepare_steps(over, stepper, order, steps, losses, norms)
     with nogil:
         while step < steps:
             start = step * stride
@@ -36,3 +27,20 @@ def descend(
                 break
             step += 1
     return step
+
+
+cdef int prepare_steps(
+    Pass over, Stepper stepper, const Py_ssize_t[::1] order, Py_ssize_t steps, double[::1] losses, double[::1] norms
+) except -1:
+    cdef Plan* plan = &over.plan
+    over.check_loss()
+    check_length("members", plan.members, 0)
+    check_shape("parameters", stepper.parameters, plan.outputs, plan.rows.storage.width + 1)
+    if order is not None and plan.rows.storage.packed:
+        raise ValueError("Only a pass that was made for batches takes an order.")
+    reorder(&plan.rows, order)
+    check_length("losses", losses.shape[0], steps)
+    check_length("norms", norms.shape[0], steps)
+    if (steps - 1) * (0 if order is None else over.batch_rows) >= plan.rows.length:
+        raise ValueError(f"There are too few rows for {steps} steps.")
+    return 0

@@ -2,15 +2,15 @@
 
     velocity = momentum * velocity - rate * gradient;  parameters += velocity
 
-With a learning rate given, that is all. With "auto", columns are centred and each gets its own step size.
+Under L1 the parameters are then soft-thresholded by ``rate * l1``, and the velocity is the whole move. With a learning
+rate given, that is all. Under "auto", or to standardise them, columns are centred and each gets its own step size.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Generator
 from contextlib import closing
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,9 +18,10 @@ from gdcore import _native
 from gdcore.objective import CALL_SECONDS, Objective
 from gdcore.objective.bounded import bounded
 from gdcore.schedules import ReduceOnPlateau
+from gdcore.solvers.descent import lazy
 from gdcore.solvers.descent.minimum import Minimum
 from gdcore.solvers.descent.pacing import Pace
-from gdcore.solvers.descent.rates import automatic_scale, safe_rate
+from gdcore.solvers.descent.rates import automatic_scale, safe_rate, textbook_scale
 from gdcore.solvers.solver import BURST_SECONDS, State
 from gdcore.sources.block import Block
 
@@ -30,11 +31,11 @@ ONLINE_CALLS = 10  # the automatic rate of partial_fit falls as 1 / sqrt(1 + cal
 WARM_UP_ROWS = 20  # ... after rising over this many rows, fewer than which may misjudge a column's spread
 PLATEAU_EPOCHS = 2  # with no new low, after which the automatic rate of mini-batches is halved
 FLOOR_STEPS = 30  # ... but to no less than this / steps of its start
+COMMON = 0.1  # mean ** 2 / variance, from which a column is in so many batches that lazy steps still centre it
 REMEMBERED = ("velocity", "loss", "first_loss", "epoch", "position", "shape", "plateau", "safe_rate")
 
 
-@dataclass(frozen=True)
-class Steps:
+class Steps(NamedTuple):
     learning_rate: Any
     momentum: float
     batch_size: int | None
@@ -63,38 +64,54 @@ class GradientDescent:
         self._memory = memory
         if memory.get("shape") != [rows, self.batch_size]:
             memory.update(shape=[rows, self.batch_size], position=0)
+        is_lazy = bool(self.batch_size and lazy.is_worthwhile(objective, self.batch_size, steps.momentum))
         if steps.automatic:
-            self.objective, scale, rate = self._automatic(objective)
+            self.objective, self.scale, rate = self._automatic(objective, is_lazy)
         else:
-            self.objective, rate = objective, steps.learning_rate
-            scale = self.objective.free.astype(np.float64)
+            self.objective, self.scale, rate = objective.standardised(), textbook_scale(objective), steps.learning_rate
         self._pace = Pace(rate, memory, FLOOR_STEPS if steps.automatic else 0)
         self._parameters = self._first_parameters(start)
-        self._velocity = memory.get("velocity", np.zeros_like(self._parameters)) * (scale > 0)
+        self._velocity = memory["velocity"] * (self.scale > 0) if "velocity" in memory else np.zeros(start.parameters.shape)
         batches = rows / (self.batch_size or rows)
         self._stepper = _native.kernels(self.objective.arithmetic.double).Stepper(
             self._parameters,
             self._velocity,
-            scale,
+            self.scale,
             objective.penalty.l2,
             steps.momentum,
-            growth=RUNAWAY * batches,  # one batch may hold all that is odd in the rows
-            least_loss=objective.loss.at_zero(data),
-            first_loss=np.nan if steps.earlier_calls is None else memory["first_loss"],  # a new fit may have new rows
+            _elastic_net(objective, self.scale),
+            RUNAWAY * batches,  # one batch may hold all that is odd in the rows
+            objective.loss.at_zero(data),
+            np.nan if steps.earlier_calls is None else memory["first_loss"],  # a new fit may have new rows
         )
         self._block = data.blocks.in_memory()
-        step_seconds = (data.pass_seconds - CALL_SECONDS) / batches + 5e-9 * self._parameters.size + 2e-7
-        self._burst = int(BURST_SECONDS / step_seconds) + 1
+        backlog = memory.pop("backlog", None)
+        self._lazy = self._lazy_steps(backlog if memory["position"] else None) if is_lazy else None
+        if self._lazy is None:
+            step_seconds = (data.pass_seconds - CALL_SECONDS) / batches + 5e-9 * self._parameters.size + 2e-7
+            self._burst = int(BURST_SECONDS / step_seconds) + 1
+        else:
+            self._burst = self._lazy.period
 
-    def _automatic(self, plain: Objective) -> tuple[Objective, np.ndarray, Any]:
+    def _lazy_steps(self, backlog: list[np.ndarray] | None) -> lazy.LazySteps | None:
+        objective, arrays = self.objective, (self._parameters, self._velocity)
+        decay = (self.scale * objective.ridge)[:-1]
+        steps = lazy.LazySteps(objective.data, self.batch_size or 1, self._stepper, arrays, decay)
+        if not steps.is_affordable:
+            return None
+        if backlog is not None:
+            steps.resume(backlog)
+        return steps
+
+    def _automatic(self, plain: Objective, is_lazy: bool) -> tuple[Objective, np.ndarray, Any]:
         """The centred objective, a factor for each column's step, and the rate."""
         steps, memory, moments = self.steps, self._memory, plain.data.moments
-        if steps.earlier_calls is not None and "moments" in memory:
-            moments = memory["moments"].merge(moments)
-        objective = plain.centred(moments, wholly=True)
+        objective = plain.centred(wholly=moments.mean**2 > COMMON * moments.variance if is_lazy else True)
         goes_on = steps.earlier_calls and self.state.step
         steepest = bounded(objective, self.state.about(objective.centre)) if goes_on else bounded(objective)
         scale = automatic_scale(steepest, self.batch_size)
+        if is_lazy:
+            scale = lazy.in_few_families(scale, objective.ridge)
         rate = safe_rate(steepest, scale, self.batch_size, centred=True)[1]
         if steps.earlier_calls is not None:
             rate = min(rate, 1 / steepest.loss.curvature_bound)  # a few rows may all lie near the centre
@@ -127,13 +144,12 @@ class GradientDescent:
         else:
             to_check = iterations if tol is None else stride - state.iteration % stride
             records, taken = self._whole(min(iterations, steps, self._burst, to_check))
-        state = replace(
-            state,
-            parameters=self._parameters.copy(),
-            centre=self.objective.centre,
-            iteration=state.iteration + records.shape[1],
-            step=state.step + taken,
-        )
+        iteration, step = state.iteration + records.shape[1], state.step + taken
+        remembered: dict[str, Any] = {}
+        state = State(
+            self._parameters.copy(), self.objective.centre, iteration, step, state.seed, remembered, state.kept,
+            state.kept_iteration,
+        )  # fmt: skip
         loss, before = float(records[0, -1]), records[0, -2] if records.shape[1] > 1 else memory["loss"]
         if self.verdict is None and not memory["position"]:
             if self._pace.watches_loss:
@@ -143,7 +159,10 @@ class GradientDescent:
         if np.isnan(memory["first_loss"]):
             memory["first_loss"] = self._stepper.first_loss
         memory.update(self._pace.memory(), velocity=self._velocity.copy(), loss=loss)
-        self.state = replace(state, memory={name: memory[name] for name in REMEMBERED if name in memory})
+        remembered.update({name: memory[name] for name in REMEMBERED if name in memory})
+        if self._lazy is not None and self._lazy.backlog is not None:
+            remembered["backlog"] = self._lazy.backlog
+        self.state = state
         return records
 
     def _is_within(self, tol: float, state: State, loss: float, before: float) -> bool:
@@ -165,14 +184,18 @@ class GradientDescent:
         self.verdict = None if stepped else "diverged"
         return np.array([[loss], rates, [norm]]), int(stepped)
 
-    def _descend(self, block: Block, rates: np.ndarray, order: np.ndarray | None) -> tuple[np.ndarray, int]:
+    def _descend(self, block: Block, rates: np.ndarray, order: np.ndarray | None, is_cut_short: bool = False) -> tuple[np.ndarray, int]:
         """The records of the steps, a failed one too, and how many succeeded."""
         extent, records = self.objective.data.extent, np.empty((3, len(rates)))
         records[1] = rates
         passes = block.passes(self.objective.loss, self.objective.arithmetic, self.batch_size or 0)
-        taken = passes.kernels.descend(
-            passes.native, self._stepper, rates, order, extent.weight / extent.rows, records[0], records[2]
-        )
+        mean_weight = extent.weight / extent.rows
+        if self._lazy is None or order is None:
+            taken = passes.kernels.descend(
+                passes.native, self._stepper, rates, order, mean_weight, records[0], records[2]
+            )
+        else:
+            taken = self._lazy.descend(passes, order, mean_weight, records, is_cut_short)
         self.verdict = None if taken == len(rates) else "diverged"
         return records[:, : taken + 1], taken
 
@@ -183,13 +206,13 @@ class GradientDescent:
         last = min(first + most_steps * size, rows)
         sums, taken, first_rate = np.zeros(3), 0, None
         with closing(self._bursts(size, first, last)) as bursts:
-            for block, order in bursts:
+            for block, order, is_cut_short in bursts:
                 sizes = np.minimum(len(order) - np.arange(0, len(order), size), size)
                 rates = self._pace.rates(self.state.step + taken, len(sizes))
                 first_rate = rates[0] if first_rate is None else first_rate
                 if self.steps.automatic:  # its rate is safe for a whole batch; a short one gets its share
                     rates = rates * sizes / size
-                records, stepped = self._descend(block, rates, order)
+                records, stepped = self._descend(block, rates, order, is_cut_short)
                 taken += stepped
                 if self.verdict is not None:
                     return records[:, -1:], taken
@@ -197,14 +220,28 @@ class GradientDescent:
         memory.update(position=last % rows, epoch=memory["epoch"] + (last == rows))
         return np.array([[sums[0] / (last - first)], [first_rate], [sums[2] / (last - first)]]), taken
 
-    def _bursts(self, size: int, first: int, last: int) -> Generator[tuple[Block, np.ndarray], None, None]:
-        """The rows from `first` to `last` in this epoch's order, as many at a time as one call should take."""
+    def _bursts(self, size: int, first: int, last: int) -> Generator[tuple[Block, np.ndarray, bool], None, None]:
+        """The rows from `first` to `last` in this epoch's order, as many at a time as one call should take.
+
+        A burst ends at a fixed place, unless `last` cuts it short, which its flag says.
+        """
         rng = np.random.default_rng([self.state.seed, self._memory["epoch"]]) if self.steps.shuffle else None
         with closing(self.objective.blocks.epoch(size, rng)) as blocks:
             for block, order in blocks:
-                wanted = order[max(first, 0) : last]
-                for start in range(0, len(wanted), self._burst * size):
-                    yield block, wanted[start : start + self._burst * size]
+                start, span = max(first, 0), self._burst * size
+                while start < min(last, len(order)):
+                    stop = min(start - start % span + span, len(order))
+                    yield block, order[start : min(stop, last)], last < stop
+                    start = stop
                 first, last = first - len(order), last - len(order)
                 if last <= 0:
                     return
+
+
+def _elastic_net(objective: Objective, scale: np.ndarray) -> np.ndarray | None:
+    """The Stepper's lines, unless a plain l2 says it all. The gradient is measured on standardised columns."""
+    penalty = objective.penalty
+    if not penalty.l1 and penalty.factors is None and penalty.scales is None:
+        return None
+    lasso = np.zeros(len(scale)) if objective.lasso is None else objective.lasso
+    return np.array([objective.ridge, lasso, textbook_scale(objective) * (scale > 0)])

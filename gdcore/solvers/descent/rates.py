@@ -4,34 +4,28 @@ from __future__ import annotations
 
 import numpy as np
 
+from gdcore.matrices.passes import Labelling, Passes
 from gdcore.objective import Objective
 from gdcore.solvers.curvature.sample import Sample
 
-POWER_ITERATIONS = 30
+POWER_ITERATIONS, POWER_TOL = 30, 1e-3  # a rate needs only two digits
+FIRST_DRAWS = np.random.default_rng(0).uniform(0.5, 1, 1024)  # seeding takes as long as a small table's iterations
 
 
 def sharpness(sample: Sample, scale: np.ndarray, centred: bool) -> float:
     """The most curvature that J can have, in any direction, when each parameter's step is times `scale`."""
-    objective = sample.objective
-    root, centre = np.sqrt(scale), np.zeros(objective.data.columns) if centred else objective.centre
+    objective, X, width = sample.objective, sample.block.X, len(scale)
     weights = sample.weights if sample.boosts is None else sample.weights * sample.boosts
-    weights = (weights * objective.loss.curvature_bound)[:, None]
-    vector, value = np.random.default_rng(0).uniform(0.5, 1, len(scale)) * (scale > 0), 0.0
-    vector[:-1] *= np.where(centre < 0, -1, 1)
-    for _ in range(POWER_ITERATIONS):
-        if not (length := np.abs(vector).max()):
-            break
-        vector /= length
-        direction = root * vector
-        direction[-1] += centre @ direction[:-1]
-        product = sample.block.X.transpose_dot(weights * sample.scores(direction[None]), sample.exact)[0]
-        product[:-1] += centre * product[-1] + objective.ridge[:-1] * direction[:-1]
-        product *= root
-        last, value = value, float(vector @ product / (vector @ vector))
-        vector = product
-        if value - last < 1e-3 * value:
-            break
-    return value
+    draws = FIRST_DRAWS[:width] if width <= len(FIRST_DRAWS) else np.random.default_rng(0).uniform(0.5, 1, width)
+    vector, product, factors = draws * (scale > 0), np.empty(width), np.empty((len(weights), 1))
+    if not centred:
+        vector[:-1] *= np.where(objective.centre < 0, -1, 1)
+    scoring, summing = Passes(X, None, 1, sample.exact, Labelling()), Passes(X, None, 1, sample.exact, Labelling(factors))
+    scoring.kernels.power_iteration(
+        scoring.native, summing.native, factors, weights * objective.loss.curvature_bound, np.sqrt(scale),
+        objective.ridge, None if centred else objective.centre, POWER_ITERATIONS, POWER_TOL, vector, product,
+    )  # fmt: skip
+    return float(vector.dot(product) / (vector.dot(vector) or 1))
 
 
 def longest_row(sample: Sample, scale: np.ndarray, centred: bool) -> float:
@@ -53,6 +47,15 @@ def safe_rate(objective: Objective, scale: np.ndarray, batch_size: int | None, c
     return 2 / curvature, 1 / (curvature + longest_row(sample, scale, centred) / batch_size)
 
 
+def textbook_scale(objective: Objective) -> np.ndarray:
+    """A factor for each parameter's step at a given rate: 1, or that which steps on standardised columns."""
+    scale = np.ones(objective.data.columns + 1)
+    scale[-1] = objective.fit_intercept
+    if objective.penalty.scales is not None:
+        scale[:-1] /= objective.penalty.scales**2
+    return scale
+
+
 def automatic_scale(objective: Objective, batch_size: int | None) -> np.ndarray:
     """A factor for each parameter's step that makes every column look standardised.
 
@@ -61,5 +64,7 @@ def automatic_scale(objective: Objective, batch_size: int | None) -> np.ndarray:
     spread = objective.spread
     if batch_size is not None:
         spread = np.maximum(spread, objective.reach**2 / batch_size)
-    sizes = np.append(spread, 1) + objective.ridge / objective.loss.curvature_bound
-    return np.divide(1, sizes, out=np.zeros_like(sizes), where=objective.free)
+    sizes = objective.ridge / objective.loss.curvature_bound
+    sizes[:-1] += spread
+    sizes[-1] = 1
+    return np.divide(1, sizes, out=np.zeros(len(sizes)), where=objective.free)
