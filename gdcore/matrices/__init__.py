@@ -2,7 +2,7 @@
 
 matrix                 what every kind can do
 dense, sparse, coded   arrays; CSR; a frame's own columns, with level numbers for its categories
-passes                 a loss over a matrix's rows
+passes, by_column      a loss over a matrix's rows; the same for one that is far wider than it is long
 moments                the columns' means, variances and ranges
 """
 

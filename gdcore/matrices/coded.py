@@ -15,6 +15,7 @@ from scipy import sparse
 from gdcore.matrices.matrix import Matrix, Partition
 from gdcore.matrices.moments import Moments
 from gdcore.matrices.passes import Arithmetic
+from gdcore.matrices.sparse import Sparse
 
 QUICK_CORE = 320  # columns, which are factored in about a millisecond
 NARROWING_COST, NARROWING_ROW_COST = 10_000, 200  # for a category and for each row of it, in weights copied
@@ -33,7 +34,6 @@ class Coded(Matrix):
     def __init__(self, columns: list[np.ndarray], levels: list[int], threads: int = 1) -> None:
         super().__init__(threads)
         self.columns, self.levels = columns, levels
-        self._by_column: tuple[Any, Any] | None = None
         *self._firsts, width = accumulate((count or 1 for count in levels), initial=0)
         self.shape, self.cells = (len(columns[0]), width), len(columns[0]) * len(columns)
         self.groups = tuple(slice(i, i + count) for i, count in zip(self._firsts, levels, strict=True) if count)
@@ -128,15 +128,13 @@ class Coded(Matrix):
         pieces = zip(*(matrix.columns for matrix in (self, *others)), strict=True)
         return Coded(list(map(np.concatenate, pieces)), self.levels, self.threads)
 
-    def by_column(self, columns: np.ndarray, shift: Any) -> tuple[Any, np.ndarray]:
-        if self._by_column is None or not np.array_equal(self._by_column[0], shift):
-            rows, pieces = np.arange(self.shape[0], dtype=np.int32), []
-            for values, count, first in zip(self.columns, self.levels, self._firsts, strict=True):
-                cells = np.ones(len(rows)) if count else values - np.float64(0 if shift is None else shift[first])
-                lines = np.minimum(values, count).astype(np.int32) if count else 0 * rows
-                pieces.append(sparse.csr_array((cells, (lines, rows)), ((count or 1) + 1, len(rows)))[:-1])
-            self._by_column = shift, sparse.vstack(pieces, format="csr")
-        return self._by_column[1], columns
+    def _transpose(self, shift: np.ndarray | None) -> Sparse:
+        rows, pieces = np.arange(self.shape[0], dtype=np.int32), []
+        for values, count, first in zip(self.columns, self.levels, self._firsts, strict=True):
+            cells = np.ones(len(rows)) if count else values - np.float64(0 if shift is None else shift[first])
+            lines = np.minimum(values, count).astype(np.int32) if count else 0 * rows
+            pieces.append(sparse.csr_array((cells, (lines, rows)), ((count or 1) + 1, len(rows)))[:-1])
+        return Sparse(sparse.vstack(pieces, format="csr"), self.threads)
 
     def column(self, index: int) -> np.ndarray:
         position = int(np.searchsorted(self._firsts, index, side="right")) - 1

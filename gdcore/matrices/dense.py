@@ -7,10 +7,11 @@ from functools import partial
 from typing import Any, final
 
 import numpy as np
-from scipy import sparse
 
 from gdcore.matrices.matrix import Matrix, Partition
 from gdcore.matrices.passes import Arithmetic
+
+WIDE, MOST_TRANSPOSED_CELLS = 8, 1 << 26  # columns a row; half a gigabyte
 
 
 @final
@@ -38,12 +39,13 @@ class Dense(Matrix):
     def subset(self, columns: np.ndarray) -> Dense:
         return Dense(self.array[:, columns], self.threads)
 
-    def by_column(self, columns: np.ndarray, shift: np.ndarray | None) -> tuple[Any, np.ndarray]:
-        cells = self.array.T[columns].astype(np.float64, copy=False)
-        cells -= 0 if shift is None else shift[columns, None]
-        rows = np.tile(np.arange(self.shape[0], dtype=np.int32), len(columns))
-        starts = np.arange(len(columns) + 1, dtype=np.int32) * self.shape[0]
-        return sparse.csr_array((cells.ravel(), rows, starts), cells.shape), np.arange(len(columns))
+    def goes_by_column(self, outputs: int, arithmetic: Arithmetic, members: int = 0) -> bool:
+        return members > 0 and self.shape[1] > WIDE * self.shape[0] and self.cells <= MOST_TRANSPOSED_CELLS
+
+    def _transpose(self, shift: np.ndarray | None) -> Dense:
+        return Dense(
+            np.subtract(self.array.T, 0 if shift is None else shift[:, None], dtype=float, order="C"), self.threads
+        )
 
     def column(self, index: int) -> np.ndarray:
         return self.array[:, index]

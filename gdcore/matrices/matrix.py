@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 
 from gdcore import _native
+from gdcore.matrices.by_column import ColumnPasses, times_columns
 from gdcore.matrices.moments import Moments
 from gdcore.matrices.passes import DOUBLE, Arithmetic, Labelling, Passes
 
@@ -45,20 +46,21 @@ class Matrix(ABC):
     cells: int  # that are stored
     single = False  # whether the float32 kernels can take it
     groups: tuple[slice, ...] = ()  # of columns that are one category's levels
-    has_quick_columns = False  # whether `by_column` costs little, and a Gram matrix much
+    has_quick_columns = False  # whether its transpose costs little, and a Gram matrix much
     product_seconds: float  # the nominal cost of multiplying two of a row's cells, in a Gram matrix
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self._rows: dict[ModuleType, Any] = {}
+        self._transposed: list[Any] = []  # the last shift, and what it gave
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_rows": {}}
+        return vars(self) | {"_rows": {}, "_transposed": []}
 
     def serial(self) -> Self:
         """The same cells, for work on one thread."""
-        other = copy.copy(self)
-        other.threads = 1
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), threads=1)
         return other
 
     def native(self, double: bool) -> tuple[Any, Any]:
@@ -69,7 +71,28 @@ class Matrix(ABC):
         return kernels, self._rows[kernels]
 
     def passes(self, loss: Any, arithmetic: Arithmetic, labelling: Labelling, batch_rows: int = 0) -> Passes:
+        by_column = self.goes_by_column(loss.outputs * (labelling.members or 1), arithmetic, labelling.members)
+        if by_column and labelling.y is not None and not batch_rows:
+            return ColumnPasses(self, loss, arithmetic, labelling)
         return Passes(self, loss, loss.outputs, arithmetic, labelling, batch_rows)
+
+    def goes_by_column(self, outputs: int, arithmetic: Arithmetic, members: int = 0) -> bool:
+        """Whether a fit's passes repay a transposed copy."""
+        return False
+
+    def transposed(self, shift: Any) -> Matrix:
+        """Of ``X - shift``, in float64. The last one is kept."""
+        if not (self._transposed and (self._transposed[0] is shift or np.array_equal(self._transposed[0], shift))):
+            self._transposed[:] = shift, self._transpose(shift)
+        return self._transposed[1]
+
+    def combine_rows(self, rows: np.ndarray, factors: np.ndarray) -> np.ndarray:
+        """``factors @ X[rows]``, perhaps with one more column."""
+        return self.take(rows).transpose_dot(factors.T)
+
+    def sparse_rows(self, rows: np.ndarray) -> tuple[Any, np.ndarray]:
+        """The kernels' view of a CSR matrix, and where these rows are in it."""
+        return _native.f64.SparseRows(sparse.csr_array(self.take(rows).to_array())), np.arange(len(rows))
 
     def scores(self, parameters: np.ndarray, arithmetic: Arithmetic = DOUBLE) -> np.ndarray:
         """``(X, 1) @ parameters.T``"""
@@ -77,6 +100,11 @@ class Matrix(ABC):
 
     def transpose_dot(self, factors: np.ndarray, arithmetic: Arithmetic = DOUBLE) -> np.ndarray:
         """``factors.T @ (X, 1)``"""
+        if self.goes_by_column(factors.shape[1], arithmetic):
+            passes = Passes(self.transposed(arithmetic.shift), None, factors.shape[1], DOUBLE, Labelling())
+            lines = np.zeros((factors.shape[1], len(factors) + 1))
+            lines[:, :-1] = factors.T
+            return times_columns(passes, lines, factors.sum(axis=0))
         out = np.empty((factors.shape[1], self.shape[1] + 1))
         passes = Passes(self, None, len(out), arithmetic, Labelling(factors))
         passes.kernels.transpose_dot(passes.native, out)
@@ -137,10 +165,6 @@ class Matrix(ABC):
         """Just these columns, if work on them is so much quicker as to repay a copy."""
         return None
 
-    @abstractmethod
-    def by_column(self, columns: np.ndarray, shift: np.ndarray | None) -> tuple[Any, np.ndarray]:
-        """A float64 CSR matrix, and those of its rows that are these columns of ``X - shift``."""
-
     def dense_columns(self) -> np.ndarray:
         """The few columns that most rows have, if the others are far emptier."""
         return np.empty(0, np.intp)
@@ -188,6 +212,9 @@ class Matrix(ABC):
     @abstractmethod
     def arrays(self) -> tuple[Sequence[np.ndarray], Callable[..., Self]]:
         """What holds the cells, and a function that makes the matrix again from copies of that."""
+
+    @abstractmethod
+    def _transpose(self, shift: np.ndarray | None) -> Matrix: ...
 
     @abstractmethod
     def _view(self, kernels: Any) -> Any: ...

@@ -53,6 +53,9 @@ class Passes:
             *labelling, batch_rows,
         )  # fmt: skip
 
+    def __len__(self) -> int:
+        return self._rows
+
     def sums(self, parameters: np.ndarray) -> tuple[float, np.ndarray]:
         """The weighted sums over rows of the loss and of its gradient."""
         out = np.empty(parameters.shape)

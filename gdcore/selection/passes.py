@@ -71,6 +71,8 @@ class RowPasses:
         table = np.tile(self._test[fold], (len(parameters), 1))
 
         def losses(item: FoldedBlock) -> np.ndarray:
+            if item.block.X.goes_by_column(len(stacked), arithmetic, len(table)):  # which cannot leave rows out
+                return item.sums(loss, arithmetic, stacked, table, gradient=False)[0]
             rows, total = np.flatnonzero((table[0] > 0)[item.codes]), np.zeros(len(table))
             step = max(SLICE_CELLS, 8 * stacked.shape[1]) * len(item.block) // (item.block.X.cells + 1) + 1
             for start in range(0, len(rows), step):

@@ -53,7 +53,12 @@ class Search:
         tracer = kind(passes, len(passes.folds.test) + has_l1, scales_of, tol, max_iter)
         l1s = l1_range(objective) if isinstance(l1, str) else list(l1)
         l2s = l2_range(objective, 1 if isinstance(l1, str) else L2_PER_DECADE) if isinstance(l2, str) else list(l2)
-        pooled = data.threads > 1 and data.pass_seconds > POOL_SECONDS and data.blocks.in_memory() and not on_gram
+        pooled = (
+            data.threads > 1
+            and data.pass_seconds * data.outputs > POOL_SECONDS
+            and data.blocks.in_memory()
+            and not on_gram
+        )
         with ThreadPoolExecutor(data.threads) as pool:
             for _ in range(WIDENINGS + 1):
                 self._trace(tracer, l1s, l2s, pool.map if pooled else map)

@@ -2,6 +2,9 @@
 #
 # It keeps `changes`, the rows' scores of s. A row's Hessian is diag(masses), less masses means^T if its outputs are
 # coupled; the last line of `changes` is then their average under the means.
+#
+# Where they are not, the intercept follows each weight, as if the column were centred. That move is kept apart
+# until the sweep ends, so that it costs nothing.
 
 cdef inline unrolled visit_column(
     const bint coupled, const bint moves, const int32_t* rows, const double* values, Py_ssize_t length,
@@ -23,13 +26,14 @@ cdef inline unrolled visit_column(
 
 def sweep_columns(
     SparseRows columns not None, const Py_ssize_t[:, ::1] places not None, const double[:, ::1] terms not None,
-    const double[:, ::1] masses not None, const double[:, ::1] means, double[::1] curvatures not None,
+    const double[:, ::1] masses not None, const double[:, ::1] means, double[:, ::1] measures not None,
     double[::1] weights not None, double[:, ::1] changes not None,
 ):
     """Return the model's fall. `columns` has a float64 row for each column of X, and 32-bit indices.
 
     For each weight, `places` has its output and its row of `columns`, which is -1 for an intercept, and `terms`
-    has its gradient, ridge and lasso. Those of its `curvatures` that are 0 are filled in.
+    has its gradient, ridge and lasso. `measures` starts as zeros, and keeps its curvature and its column's mass.
+    The weights go output by output, and each output ends with its intercept, unless that is held still.
     """
     cdef const Storage* storage = &columns.storage
     cdef Py_ssize_t i, j, k, line, first, length, count = weights.shape[0], n = storage.width
@@ -39,7 +43,7 @@ def sweep_columns(
     check_shape("changes", changes, max(outputs, 1) + 1, max(n, 1))
     check_shape("masses", masses, outputs if coupled else 1, n)
     check_shape("means", means if coupled else masses, masses.shape[0], n)
-    check_length("curvatures", curvatures.shape[0], count)
+    check_shape("measures", measures, 2, count)
     if places.shape[0] != 2 or places.shape[1] != count or storage.long_indices or not storage.cells.is_double:
         raise ValueError("places or columns has the wrong form.")
     for j in range(count):
@@ -51,11 +55,13 @@ def sweep_columns(
     cdef const double* mass
     cdef const double* mean = NULL
     cdef double* averages = &changes[outputs, 0]
-    cdef double old, new, slope = 0, curvature, fall = 0
+    cdef double old, new, slope = 0, curvature, column_mass, fall = 0, total = 0, follow = 0, drift = 0
+    cdef Py_ssize_t intercept = -1
     with nogil:
         for i in range(n):
             (<int32_t*>all_rows.data)[i], (<double*>ones.data)[i] = <int32_t>i, 1
-        for j in range(count):
+            total += masses[0, i]
+        for j in range(count - 1, -1, -1):
             k, line, old = places[0, j], places[1, j], weights[j]
             rows, values, length = <int32_t*>all_rows.data, <double*>ones.data, n
             if line >= 0:
@@ -68,19 +74,29 @@ def sweep_columns(
                 visit_column(True, False, rows, values, length, mass, mean, &changes[k, 0], averages, &slope)
             else:
                 visit_column(False, False, rows, values, length, mass, mean, &changes[k, 0], averages, &slope)
-            slope += terms[0, j] + terms[1, j] * old
-            if old == 0 and fabs(slope) <= terms[2, j]:
-                continue
-            if curvatures[j] == 0:
-                curvature = terms[1, j] + 1e-150
+            if measures[0, j] == 0:
+                curvature = column_mass = 0
                 for i in range(length):
+                    column_mass += values[i] * mass[rows[i]]
                     curvature += values[i] * values[i] * mass[rows[i]] * (1 - mean[rows[i]] if coupled else 1)
-                curvatures[j] = curvature
-            new = weights[j] = shrunk(old * curvatures[j] - slope, terms[2, j]) / curvatures[j]
-            fall += curvatures[j] * (new - old) * (new - old) / 2
-            slope = new - old
-            if coupled:
-                visit_column(True, True, rows, values, length, mass, mean, &changes[k, 0], averages, &slope)
-            else:
-                visit_column(False, True, rows, values, length, mass, mean, &changes[k, 0], averages, &slope)
+                measures[0, j], measures[1, j] = curvature + terms[1, j] + 1e-150, column_mass
+            curvature, column_mass = measures[0, j], measures[1, j]
+            follow = column_mass / total if intercept >= 0 else 0
+            curvature = max(curvature - follow * column_mass, 1e-10 * curvature)
+            slope += terms[0, j] + terms[1, j] * old + drift * column_mass
+            new = weights[j] = shrunk(old * curvature - slope, terms[2, j]) / curvature
+            if new != old:
+                fall += curvature * (new - old) * (new - old) / 2
+                slope, drift = new - old, drift - follow * (new - old)
+                if coupled:
+                    visit_column(True, True, rows, values, length, mass, mean, &changes[k, 0], averages, &slope)
+                else:
+                    visit_column(False, True, rows, values, length, mass, mean, &changes[k, 0], averages, &slope)
+            if line < 0 and not coupled and total > 0:
+                intercept = j
+            if intercept >= 0 and (j == 0 or places[0, j - 1] != k):
+                for i in range(n):
+                    changes[k, i] += drift
+                weights[intercept] += drift
+                intercept, drift = -1, 0
     return fall

@@ -1,5 +1,9 @@
 # The elastic net, lasso * |w| + ridge / 2 * w^2, on a working set of weights.
 
+cdef enum:
+    SCREEN_SPAN = 32  # columns that are passed over together if none is near
+
+
 def penalty_along(
     const double[:, ::1] weights not None, const double[:, ::1] step not None, double length,
     const double[::1] ridge not None, const double[::1] lasso not None,
@@ -18,3 +22,43 @@ def penalty_along(
                 rise += lasso[j] * (fabs(new) - fabs(old)) + ridge[j] * (new + old) / 2 * (new - old)
                 slope += (copysign(lasso[j], new if new != 0 else old) + ridge[j] * new) * step[k, j]
     return rise, slope
+
+
+def screen(
+    const double[:, ::1] weights not None, const double[:, ::1] gradient not None, const double[::1] lasso not None,
+    double near, Py_ssize_t[::1] places not None, double[::1] urgency not None,
+):
+    """List the columns whose largest slope is `near` times their threshold or more, with that ratio as urgency.
+
+    One that has a weight, or is the last, is infinitely urgent. Returns the count, and how many of those there are.
+    """
+    cdef Py_ssize_t k, j, length, found, first = 0, count = 0, old = 0, outputs = weights.shape[0], width = weights.shape[1]
+    cdef double slope
+    check_shape("gradient", gradient, outputs, width)
+    check_length("lasso", lasso.shape[0], width)
+    check_length("places", places.shape[0], width)
+    check_length("urgency", urgency.shape[0], width)
+    cdef double slopes[SCREEN_SPAN]
+    cdef const double* line
+    cdef const double* held
+    cdef const double* limits
+    with nogil:
+        while first < width and outputs:
+            length, limits, found = min(SCREEN_SPAN, width - first), &lasso[first], 0
+            memset(slopes, 0, sizeof(slopes))
+            for k in range(outputs):
+                line, held = &gradient[k, first], &weights[k, first]
+                for j in range(length):
+                    slope = fabs(line[j]) + (INFINITY if held[j] != 0 else 0.0)
+                    slopes[j] = slope if slope > slopes[j] else slopes[j]
+            if first + length == width:
+                slopes[length - 1] = INFINITY
+            for j in range(length):
+                found += slopes[j] >= near * limits[j]
+            for j in range(length if found else 0):
+                if slopes[j] >= near * limits[j]:
+                    slope = INFINITY if slopes[j] == INFINITY or limits[j] == 0 else slopes[j] / limits[j]
+                    places[count], urgency[count] = first + j, slope
+                    count, old = count + 1, old + (slope == INFINITY)
+            first += length
+    return count, old

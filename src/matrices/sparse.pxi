@@ -236,3 +236,31 @@ cdef outlined sparse_gradient(
         residual = residuals.data[r]
         for i in range(tile.starts[r], tile.starts[r + 1]):
             gradient.data[tile.columns[i]] += residual * tile.values[i]
+
+
+def combine_sparse_rows(
+    SparseRows rows not None, const Py_ssize_t[::1] chosen not None, const double[:, ::1] factors not None,
+    double[:, ::1] out not None,
+):
+    """out += factors @ X[chosen], for factors that are mostly 0. `out` may be wider than X."""
+    cdef const Storage* storage = &rows.storage
+    cdef Selection every
+    cdef Py_ssize_t k, j, i, size = item_size(&storage.cells)
+    cdef bint is_long = storage.long_indices, is_double = storage.cells.is_double
+    cdef double factor
+    cdef double* line
+    every.storage = storage
+    reorder(&every, chosen)
+    check_shape("factors", factors, out.shape[0], chosen.shape[0])
+    check_shape("out", out, out.shape[0], max(out.shape[1], storage.width, 1))
+    with nogil:
+        for k in range(out.shape[0]):
+            for j in range(chosen.shape[0]):
+                factor, line = factors[k, j], &out[k, 0]
+                if factor != 0:
+                    for i in range(
+                        index_at(storage.starts, chosen[j], is_long), index_at(storage.starts, chosen[j] + 1, is_long)
+                    ):
+                        line[index_at(storage.indices, i, is_long)] += factor * number_at(
+                            storage.cells.data + i * size, is_double
+                        )

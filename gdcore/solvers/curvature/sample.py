@@ -141,6 +141,8 @@ class Sample:
         if objective.loss.is_coupled:
             probabilities = np.ascontiguousarray(self.means(parameters).T)
             return probabilities * (1 - probabilities) * self.weights
+        if objective.loss.is_quadratic:
+            return (self.weights * objective.loss.curvature_bound)[None]
         by_row = self.block.passes(objective.loss, self.exact).curvatures(parameters)[0]
         by_row *= 1 / (objective.data.extent.weight * objective.loss.outputs)
         return by_row[None]

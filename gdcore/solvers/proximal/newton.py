@@ -23,12 +23,13 @@ from gdcore.solvers.proximal.duality_gap import elastic_net_bound
 from gdcore.solvers.proximal.subproblems import ColumnSubproblem, GramSubproblem, Subproblem, Terms
 from gdcore.solvers.solver import Optimiser, Precision, State
 
-WHOLE_WIDTH = 160  # a tall table with no more columns needs no working set
+WHOLE_WIDTH = 160  # a tall table with no more weights needs no working set
 MOST_GRAM_WEIGHTS = 2048
 NEAR = 0.85  # of the threshold: a gradient that may cross it with the next step, or the next penalty
 FEWEST_NEWCOMERS = 32  # the working set may gain this many columns at a time, or double
 FREE_PRODUCTS = 3e6  # a Gram matrix that takes no more is made for every step
 SLOW = 0.1  # of the last step's decrease: if the next is more, the Hessian is stale
+NEARLY = 1e-4  # of J: after a step that promised less, its Hessian will do to judge the next
 STALE_FALL = 0.1  # of the loss since the Hessian was made
 
 Result = TypeVar("Result")
@@ -72,6 +73,7 @@ class ProximalNewton(Optimiser):
         columns, self._penalty, self.verdict = self.objective.data.columns, penalty, None
         self._ridge, self._lasso = penalty.ridge(columns), np.where(self.objective.free, penalty.lasso(columns), np.inf)
         self._decrease = self._failed_proof = np.inf
+        self._was_exact = False
 
     def parameters(self) -> np.ndarray:
         parameters = self._start if self.point is None else self.point.parameters
@@ -101,6 +103,9 @@ class ProximalNewton(Optimiser):
         point = self.point
         while True:
             places, is_complete = self._working_set(point)
+            if self._is_solved(places):
+                self.verdict = "converged"
+                return 0.0
             is_fresh = self._renew_model(point, places)
             assert self._model is not None
             terms = self._terms(point, self._model.places)
@@ -132,6 +137,10 @@ class ProximalNewton(Optimiser):
                 return 0.0
             self._built_at = np.inf
 
+    def _is_solved(self, places: np.ndarray) -> bool:
+        """Whether the last step was to the minimum of J itself, and no other column has a reason to move."""
+        return self._was_exact and not self._proves and self._model is not None and self._model.places is places
+
     def _terms(self, point: Point, places: np.ndarray) -> Terms:
         return Terms(
             point.parameters.take(places, 1), point.gradient.take(places, 1), self._ridge[places], self._lasso[places]
@@ -146,25 +155,24 @@ class ProximalNewton(Optimiser):
     def _working_set(self, point: Point) -> tuple[np.ndarray, bool]:
         """Its places, and whether they hold every weight that would move."""
         data, (weights, _, gradient) = self.objective.data, point
-        if self._is_known or (data.columns <= WHOLE_WIDTH and 2 * data.columns < data.extent.rows):
+        if self._is_known or (weights.size <= WHOLE_WIDTH and 2 * data.columns < data.extent.rows):
             return self._every, True
-        if len(weights) == 1:
-            slopes, active = np.abs(gradient[0]), weights[0] != 0
-        else:
-            slopes, active = np.maximum(gradient.max(axis=0), -gradient.min(axis=0)), weights.any(axis=0)
-        active[-1] = True
-        places = (active | (slopes >= NEAR * self._lasso)).nonzero()[0]
-        is_old = active[places] | (self._lasso[places] == 0)
-        needed = places[is_old | (slopes[places] > self._lasso[places])]
-        if (model := self._model) is not None and self._is_costly(model.places):
+        places, urgency = np.empty_like(self._every), np.empty(len(self._every))
+        count, old = _native.f64.screen(weights, gradient, self._lasso, NEAR, places, urgency)
+        places, urgency = places[:count].copy(), urgency[:count]
+        needed, model = places[urgency > 1], self._model
+        if isinstance(model, GramSubproblem) and self._is_kept(model):
             at = model.places.searchsorted(needed)
-            if np.array_equal(model.places[at], needed):
+            if not np.count_nonzero(model.places[at] != needed):
                 return model.places, True
-        most = max(2 * int(np.count_nonzero(is_old)), FEWEST_NEWCOMERS)
-        if len(places) <= most:
+        if count <= (most := max(2 * old, FEWEST_NEWCOMERS)):
             return places, True
-        urgency = np.where(is_old, np.inf, slopes[places] / (self._lasso[places] + 1e-300))
         return np.sort(places[np.argpartition(urgency, -most)[-most:]]), len(needed) <= most
+
+    def _is_kept(self, model: GramSubproblem) -> bool:
+        """Whether it is worth more than a fresh one: it was costly, or its step has all but reached the minimum."""
+        is_near = self.objective.loss.is_quadratic or self._decrease < NEARLY * self.loss
+        return is_near or self._is_costly(model.places)
 
     def _is_costly(self, places: np.ndarray) -> bool:
         loss = self.objective.loss
@@ -176,10 +184,10 @@ class ProximalNewton(Optimiser):
         model, is_constant = self._model, self.objective.loss.is_quadratic
         if self._is_known:
             return True
-        if isinstance(model, GramSubproblem) and (model.places is places or np.array_equal(model.places, places)):
+        if isinstance(model, GramSubproblem) and model.places is places:
             if is_constant and self._sample is not None:
                 return True
-            if abs(point.loss / self._built_at - 1) < STALE_FALL and self._is_costly(places):
+            if abs(point.loss / self._built_at - 1) < STALE_FALL and self._is_kept(model):
                 return False
         if self._sample is None or self._sample.unevenness(point.parameters) > 3:
             self._sample = Sample(self.objective, point.parameters, point.loss, self._effort)
@@ -210,11 +218,13 @@ class ProximalNewton(Optimiser):
             length, rise, _, reached = end.value
         if reached is not None:
             self.point, self.loss = reached, self.loss + rise
+            is_whole = self._sample is not None and self._sample.boosts is None and isinstance(model, GramSubproblem)
+            self._was_exact = is_whole and length == 1 and self.objective.loss.is_quadratic
             if passes > 2 and self._sample is not None and self._sample.boosts is not None:
                 self._sample, self._effort = None, min(4 * self._effort, 1024)
             if passes > 1:
                 self._built_at = np.inf
-            elif isinstance(model, GramSubproblem) and self._is_costly(model.places):
+            elif isinstance(model, GramSubproblem) and self._is_costly(model.places) and not self._was_exact:
                 model.correct(length * step, reached.gradient.take(model.places, 1) - terms.gradient)
         return length
 

@@ -8,12 +8,16 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import blas
 
 from gdcore import _native
+from gdcore._native import MEANS
+from gdcore.matrices.by_column import scored_passes
 from gdcore.solvers.curvature.factors import Cholesky
 from gdcore.solvers.curvature.hessians import sum_over_pairs
 from gdcore.solvers.curvature.sample import Sample
 
+NEGLIGIBLE = 1e-2  # of the rows' mean curvature
 MOST_SWEEPS = 200
 EXTRAPOLATED_SWEEPS = 5
 INEXACT = 1e-3  # of what the sweeps have gained: the model itself is no truer
@@ -44,7 +48,10 @@ class GramSubproblem:
         sample, parameters, partition = sample.narrowed(parameters, places)
 
         def gram(weights: np.ndarray) -> np.ndarray:
-            return sample.gram(weights if shares is None else weights * shares, partition, len(sample.block), False)
+            weights, order = weights if shares is None else weights * shares, None
+            if loss.is_coupled and kept is None:  # most rows are nothing to most pairs of outputs
+                order = (weights > NEGLIGIBLE * weights.sum() / len(weights)).nonzero()[0]
+            return sample.block.X.gram(weights, sample.exact, order, partition)
 
         if not loss.is_coupled:
             return cls(gram(sample.curvatures(parameters)[0]), places)
@@ -59,9 +66,9 @@ class GramSubproblem:
         if repeats > 1:
             ridge, lasso = np.tile(ridge, repeats), np.tile(lasso, repeats)
         lines, slopes = weights.reshape(shape), gradient.reshape(shape)
-        if not np.count_nonzero(lasso[held := lasso < np.inf]):
+        if len(lasso) > 64 and not np.count_nonzero(lasso[free := lasso < np.inf]):  # for LAPACK
             matrix = self.matrix + np.diag(ridge)
-            return -Cholesky(matrix, matrix.diagonal(), ~held).solve(slopes + ridge * lines).reshape(weights.shape)
+            return -Cholesky(matrix, matrix.diagonal(), ~free).solve(slopes + ridge * lines).reshape(weights.shape)
         moved = lines.copy()
         for line, slope in zip(moved, slopes, strict=True):
             _native.f64.minimise_on_gram(self.matrix, slope, ridge, lasso, line)
@@ -73,8 +80,8 @@ class GramSubproblem:
             step, change = step.ravel(), change.ravel()
             foreseen = self.matrix.dot(step)
             if (expected := foreseen.dot(step)) > 0 and 0.25 < (found := change.dot(step)) / expected < 4:
-                lines = np.array([change, foreseen])
-                self.matrix += lines.T.dot(lines * [[1 / found], [-1 / expected]])
+                for line, factor in ((change, 1 / found), (foreseen, -1 / expected)):
+                    blas.dger(factor, line, line, a=self.matrix.T, overwrite_a=True)
 
 
 class ColumnSubproblem:
@@ -84,12 +91,15 @@ class ColumnSubproblem:
         self, sample: Sample, parameters: np.ndarray, places: np.ndarray, kept: np.ndarray | bool | None = None
     ) -> None:
         self.places, self.is_exact = places, True  # until it runs out of sweeps
-        columns, lines = sample.block.X.by_column(places[:-1], sample.exact.shift)
-        self._columns, self._lines = _native.f64.SparseRows(columns), np.append(lines, -1)
-        self._means = None
-        if sample.objective.loss.is_coupled:
-            self._means = np.ascontiguousarray(sample.means(parameters).T)
-        self._masses = sample.curvatures(parameters) if self._means is None else self._means * sample.weights
+        loss, transposed = sample.objective.loss, sample.block.X.transposed(sample.exact.shift)
+        self._columns, lines = transposed.sparse_rows(places[:-1])
+        self._lines, self._means = np.append(lines, -1), None
+        passes, intercepts = scored_passes(transposed.serial(), loss, sample.block.labelling, parameters)
+        if loss.is_coupled:
+            self._means = np.ascontiguousarray(passes.predict(intercepts, MEANS)[0].T)
+            self._masses = self._means * sample.weights
+        else:
+            self._masses = passes.curvatures(intercepts)[0][None] / (sample.objective.data.extent.weight * loss.outputs)
         if (shares := sample.boosts if kept is None else kept) is not None:
             self._masses *= shares
 
@@ -99,7 +109,7 @@ class ColumnSubproblem:
         outputs, columns = np.nonzero(chosen)
         places = np.array([outputs, self._lines[columns]], np.intp)
         lines = np.array([terms.gradient[chosen], terms.ridge[columns], terms.lasso[columns]])
-        start, curvatures = terms.weights[chosen], np.zeros(len(columns))
+        start, curvatures = terms.weights[chosen], np.zeros((2, len(columns)))
         weights, changes = start.copy(), np.zeros((len(chosen) + 1, self._masses.shape[1]))
         trail: list[tuple[np.ndarray, np.ndarray]] = []
         gained, self.is_exact = 0.0, False
