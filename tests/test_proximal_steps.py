@@ -144,7 +144,9 @@ def test_lazy_steps_last_over_periods_and_under_any_decay(options, lazy_calls):
 @pytest.mark.parametrize("options", [{"l1": 0.00313}, {"l2": 0.01, "momentum": 0.5}])
 def test_a_frame_with_a_huge_category_takes_lazy_steps_on_standardised_numbers(options, lazy_calls):
     rng = np.random.default_rng(0)
-    shop = pd.Categorical(rng.integers(50, size=200) ** 2, categories=range(4200)).rename_categories(lambda n: f"{n:04}")
+    shop = pd.Categorical(rng.integers(50, size=200) ** 2, categories=range(4200)).rename_categories(
+        lambda n: f"{n:04}"
+    )
     frame = pd.DataFrame({"area": rng.normal(900, 30, 200), "shop": shop, "age": rng.normal(1, 2, 200)})
     y = rng.integers(3, size=200)
     model = LogisticRegression(learning_rate=0.1, batch_size=8, shuffle=False, standardize=True, **options)

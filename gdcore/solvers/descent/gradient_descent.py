@@ -71,7 +71,9 @@ class GradientDescent:
             self.objective, self.scale, rate = objective.standardised(), textbook_scale(objective), steps.learning_rate
         self._pace = Pace(rate, memory, FLOOR_STEPS if steps.automatic else 0)
         self._parameters = self._first_parameters(start)
-        self._velocity = memory["velocity"] * (self.scale > 0) if "velocity" in memory else np.zeros(start.parameters.shape)
+        self._velocity = (
+            memory["velocity"] * (self.scale > 0) if "velocity" in memory else np.zeros(start.parameters.shape)
+        )
         batches = rows / (self.batch_size or rows)
         self._stepper = _native.kernels(self.objective.arithmetic.double).Stepper(
             self._parameters,
@@ -184,7 +186,9 @@ class GradientDescent:
         self.verdict = None if stepped else "diverged"
         return np.array([[loss], rates, [norm]]), int(stepped)
 
-    def _descend(self, block: Block, rates: np.ndarray, order: np.ndarray | None, is_cut_short: bool = False) -> tuple[np.ndarray, int]:
+    def _descend(
+        self, block: Block, rates: np.ndarray, order: np.ndarray | None, is_cut_short: bool = False
+    ) -> tuple[np.ndarray, int]:
         """The records of the steps, a failed one too, and how many succeeded."""
         extent, records = self.objective.data.extent, np.empty((3, len(rates)))
         records[1] = rates

@@ -40,7 +40,9 @@ def in_few_families(scale: np.ndarray, ridge: np.ndarray) -> np.ndarray:
 class LazySteps:
     """Steps `stepper`, whose `arrays` are the parameters and the velocity. `decay` is each column's scale * ridge."""
 
-    def __init__(self, data: Dataset, batch_size: int, stepper: Any, arrays: tuple[np.ndarray, np.ndarray], decay: np.ndarray) -> None:
+    def __init__(
+        self, data: Dataset, batch_size: int, stepper: Any, arrays: tuple[np.ndarray, np.ndarray], decay: np.ndarray
+    ) -> None:
         self._stepper, self._arrays = stepper, arrays
         fractions, exponents = np.frexp(decay)
         decay = np.ldexp(fractions + 4 - 4, exponents)  # without the last bits, in which products that are equal differ

@@ -20,7 +20,10 @@ def sharpness(sample: Sample, scale: np.ndarray, centred: bool) -> float:
     vector, product, factors = draws * (scale > 0), np.empty(width), np.empty((len(weights), 1))
     if not centred:
         vector[:-1] *= np.where(objective.centre < 0, -1, 1)
-    scoring, summing = Passes(X, None, 1, sample.exact, Labelling()), Passes(X, None, 1, sample.exact, Labelling(factors))
+    scoring, summing = (
+        Passes(X, None, 1, sample.exact, Labelling()),
+        Passes(X, None, 1, sample.exact, Labelling(factors)),
+    )
     scoring.kernels.power_iteration(
         scoring.native, summing.native, factors, weights * objective.loss.curvature_bound, np.sqrt(scale),
         objective.ridge, None if centred else objective.centre, POWER_ITERATIONS, POWER_TOL, vector, product,
