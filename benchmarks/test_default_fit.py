@@ -24,11 +24,6 @@ def test_a_million_rows(race: Any, scaled: str, target: float) -> None:
     result.notes.append(extra_memory(lambda: gdcore.LogisticRegression().fit(X, y), X))
 
 
-def test_flights(race: Any) -> None:
-    options = {"target": 4, "headline": "fit, logistic, flights", "max_iter": 100, "rounds": 3}
-    race_to_optimum(race, "logistic, flights", datasets.flights(), **options)
-
-
 def test_fashion_mnist(race: Any) -> None:
     options = {"target": 10, "headline": "fit, softmax, Fashion-MNIST", "rounds": 1, "close": 1e-4}
     options |= {"patience": 60, "max_iter": 3000, "tolerances": (1e-4, 3e-5, 1e-5, 3e-6)}

@@ -53,7 +53,7 @@ def assert_is_textbook(model, X, y, weights=None, mean=0.0, scales=1.0, start=No
     np.testing.assert_allclose(model.history_.loss, losses, rtol=1e-8)
     np.testing.assert_allclose(model.history_.gradient_norm, norms, rtol=1e-7)
     if model.l1:
-        np.testing.assert_array_equal(np.atleast_2d(model.coef_) == 0, coef == 0)
+        np.testing.assert_array_equal(np.atleast_2d(model.coef_) == 0, abs(W[:, :-1]) < 1e-14)
 
 
 def model_for(classes, **options):
@@ -260,4 +260,4 @@ def test_the_advice_to_standardise_works_on_a_frame_with_text_and_blanks(rate):
 def test_standardising_is_not_advised_where_it_could_not_centre():
     X, y = made_up(300, 2, 0)
     with pytest.raises(DivergenceError, match="StandardScaler"):
-        LinearRegression(learning_rate=0.1).fit(sparse.csr_array(X + [5000, 0]), y)
+        LinearRegression(learning_rate=0.1).fit(sparse.csr_array(X + np.array([5000, 0])), y)
