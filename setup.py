@@ -17,6 +17,12 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError, LinkError
 
+if sysconfig.get_config_var("Py_GIL_DISABLED"):
+    raise SystemExit(
+        "gdcore does not build on free-threaded Python, because its kernels use the stable ABI of the standard build. "
+        "Install it on a standard Python 3.11 or later. The kernels release the GIL, and use every core there."
+    )
+
 X86 = sysconfig.get_platform().endswith(("x86_64", "amd64"))
 ISAS = os.environ.get("GDCORE_BUILD_ISAS", "avx512,avx2,baseline" if X86 else "baseline").split(",")
 SANITIZE = os.environ.get("GDCORE_SANITIZE") == "1"

@@ -1,4 +1,4 @@
-"""Linear, logistic and softmax regression by gradient descent, on fast Cython kernels."""
+"""Generalised linear models with L1 and L2 penalties, on fast Cython kernels."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ from gdcore.threads import thread_count as _thread_count
 from gdcore.transformers.pca import PCA
 from gdcore.transformers.scalers import MinMaxScaler, StandardScaler
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "PCA",
