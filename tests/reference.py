@@ -111,3 +111,37 @@ def gap(model, X, y, weights=None):
     outputs = np.size(model.intercept_)
     least = minimum(kind_of(model), X, y, outputs, model.l2_, weights, model.fit_intercept)
     return loss_of(model, X, y, weights) / least - 1
+
+
+def half_deviances(power, y, scores):
+    """Tweedie's, in the textbook's form, with their first and second derivatives in the scores."""
+    a, b = 2 - power, power - 1
+    rising, falling = np.exp(a * scores), y * np.exp(-b * scores)
+    if power == 1:
+        losses = y * (np.log(np.where(y > 0, y, 1)) - scores) - y + rising
+    elif power == 2:
+        losses = scores - np.log(y) + falling - 1
+    else:
+        losses = rising / a + falling / b - y**a / (a * b)
+    return losses, rising - falling, a * rising + b * falling
+
+
+def log_link_gap(model, power, X, y, weights=None, offsets=0.0):
+    """How far J is above its minimum, relatively, by Newton's decrement."""
+    X, shares = dense(X), np.full(len(y), 1 / len(y)) if weights is None else weights / np.sum(weights)
+    losses, slopes, curvatures = half_deviances(power, y, X @ model.coef_ + model.intercept_ + offsets)
+    ridge, weights = np.full(X.shape[1], model.l2_), model.coef_
+    if model.fit_intercept:
+        X, ridge, weights = np.c_[X - X.mean(axis=0), np.ones(len(X))], np.append(ridge, 0), np.append(weights, 0)
+    gradient, hessian = (shares * slopes) @ X + ridge * weights, X.T * (shares * curvatures) @ X + np.diag(ridge)
+    scale = 1 / np.sqrt(hessian.diagonal() + 1e-300)
+    step = np.linalg.lstsq(hessian * scale * scale[:, None], scale * gradient, 1e-13)[0]
+    return step @ (scale * gradient) / 2 / (shares @ losses + ridge @ weights**2 / 2)
+
+
+def log_link_targets(rng, power, means):
+    """Counts, amounts that may be 0, or amounts above 0."""
+    if power == 2:
+        return rng.gamma(2, means / 2)
+    counts = rng.poisson(means).astype(np.float64)
+    return counts if power == 1 else rng.gamma(2 * counts, 0.5)

@@ -11,13 +11,16 @@ from scipy import sparse, special, stats
 from sklearn.metrics import log_loss
 
 import gdcore
-from gdcore import LinearRegression, LogisticRegression, SoftmaxRegression
+from gdcore import GammaRegression, LinearRegression, LogisticRegression, PoissonRegression, SoftmaxRegression, TweedieRegression
 
 KINDS = ["classical", "robust", "clustered"]
 FEATURES = ["age", "city", "year", "plan"]
 FAMILIES = {
     "linear": (LinearRegression, {}, None),
     "logistic": (LogisticRegression, {"l2": 0}, sm.families.Binomial()),
+    "poisson": (PoissonRegression, {"exposure": "years"}, sm.families.Poisson()),
+    "gamma": (GammaRegression, {"exposure": "years"}, sm.families.Gamma(sm.families.links.Log())),
+    "tweedie": (TweedieRegression, {"exposure": "years", "power": 1.3}, sm.families.Tweedie(var_power=1.3)),
 }
 
 

@@ -2,6 +2,7 @@
 
 dataset     rows that are encoded and measured once, and serve any number of penalties and starts
 losses      a class for each loss
+densities   Tweedie's, for a summary's log-likelihood
 intercept   the best one, where no formula gives it
 penalty     what is added to the loss
 objective   the three together, with the gradient

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import special
 
 from gdcore.objective.dataset import Dataset
+from gdcore.objective.densities import saturated_likelihood
 from gdcore.objective.intercept import best_intercept, loss_at
 from gdcore.sources.block import Block
 
@@ -40,9 +41,13 @@ class Loss(ABC):
     is_quadratic: ClassVar[bool] = False
     # Coupled outputs compete: a row's Hessian is diag(p) - p p^T for its means p, and moving all alike does nothing.
     is_coupled: ClassVar[bool] = False
-    ratio: ClassVar[str | None] = None  # what exp(weight) is called, if it means anything
     # For a fit with no finite minimum: why, what that does to it, and what is so of the rows that cause it.
     separation: ClassVar[tuple[str, str, str]]
+
+    @property
+    def ratio(self) -> str | None:
+        """What exp(weight) is called, if it means anything."""
+        return None
 
     @property
     def has_dispersion(self) -> bool:
@@ -202,12 +207,15 @@ class Softmax(Loss):
 
     link = "multinomial logit"
     is_coupled = True
-    ratio = "odds ratio"
     separation = (
         "The classes are separable, wholly or in part",
         "their probabilities are too sure",
         "A class never occurs",
     )
+
+    @property
+    def ratio(self) -> str:
+        return "odds ratio"
 
     @property
     def curvature_bound(self) -> float:
@@ -286,8 +294,11 @@ class Tweedie(Loss):
     power: float = 1.5
 
     link = "log"
-    ratio = "ratio"
     separation = ("Some rows whose y is 0 can be fitted exactly", "their means are all but 0", "y is always 0")
+
+    @property
+    def ratio(self) -> str:
+        return "rate ratio" if self.power == 1 else "ratio"
 
     @property
     def has_dispersion(self) -> bool:
@@ -350,22 +361,15 @@ class Tweedie(Loss):
         return np.maximum((2 - self.power) * changes[:, 0], (1 - self.power) * changes[:, 0])
 
     def goodness(self, data: Dataset, total: float, pearson: np.ndarray, freedom: float | None) -> Goodness:
-        """The likelihood has a closed form only at the powers 1 and 2."""
+        """The likelihood is at Pearson's dispersion."""
         dispersion = float(pearson[0]) / freedom if self.has_dispersion and freedom else None
+        if not (scale := dispersion if self.has_dispersion else 1.0):
+            return Goodness(2 * total, None, dispersion)
 
         def saturated(block: Block) -> float:
-            kept = block.row_weights > 0
-            y, weights = self.observed(block)[kept, 0].astype(np.float64), block.row_weights[kept]
-            if dispersion is None:
-                return float(weights @ (special.xlogy(y, y) - y - special.gammaln(y + 1)))
-            shapes = weights / dispersion
-            return float((shapes * np.log(shapes) - shapes - special.gammaln(shapes) - np.log(y)).sum())
+            return saturated_likelihood(self.observed(block)[:, 0], block.row_weights, self.power, scale)
 
-        if self.power == 1 or (self.power == 2 and dispersion):
-            return Goodness(
-                2 * total, data.blocks.reduce(saturated, operator.add) - total / (dispersion or 1), dispersion
-            )
-        return Goodness(2 * total, None, dispersion)
+        return Goodness(2 * total, data.blocks.reduce(saturated, operator.add) - total / scale, dispersion)
 
     def suits_single(self, data: Dataset) -> bool:
         def least(block: Block) -> float:
