@@ -15,6 +15,7 @@ ARMIJO, WOLFE = 1e-4, 0.9
 TRIES = 40
 STEEP = 100.0  # times the first slope: too much for rounding, so an outlier has turned it
 MOST_FALL = 20.0  # J is never below 0, so a step whose slope promises this many times J is far too long
+BENDING = 0.25  # of the bracket: tangents that meet so near its far end show an exponential
 GROWTH, MOST_GROWTHS = 1.6, 6
 
 
@@ -98,7 +99,9 @@ def _between(low: Probe, high: Probe, smooth: bool) -> float:
     if not 0 < corner < width or (smooth and 0.25 < corner / width < 0.75):
         return low.length - width * low.slope / bend
     back = corner * max(np.log(bend / -low.slope), 1)
-    return high.length - (back if back < 0.9 * width else corner)
+    if back >= 0.9 * width:  # the corner is a poor guess on a wall that is still bending: it gains one factor of e
+        back = 0.9 * width if corner < BENDING * width else corner
+    return high.length - back
 
 
 def first_length(stand_in: Objective, point: Point, direction: np.ndarray, slope: float) -> float:

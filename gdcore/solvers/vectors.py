@@ -11,7 +11,7 @@ THREADED_SIZE = 1 << 15  # for fewer numbers, NumPy is done before threads could
 
 def dot(a: np.ndarray, b: np.ndarray, threads: int) -> float:
     if a.size < THREADED_SIZE:
-        return float(a.ravel().dot(b.ravel()))
+        return float(np.vdot(a, b))  # which, unlike dot, does not warn of a trial step that overflowed
     return _native.f64.dots(a.reshape(1, -1), b.ravel(), threads)[0]
 
 
