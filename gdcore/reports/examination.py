@@ -14,6 +14,7 @@ import numpy as np
 from gdcore.objective.bounded import bounded
 from gdcore.reports.advice import Advice, rounded
 from gdcore.reports.diagnosis import Diagnosis
+from gdcore.reports.separation import separating_columns
 from gdcore.solvers.descent.gradient_descent import RUNAWAY, GradientDescent
 from gdcore.solvers.driver import Run
 
@@ -70,6 +71,14 @@ class Examination:
             return None
         opening = f"Training is overshooting, with a loss that has jumped from {start:.3g} to {self._losses[-1]:.3g}"
         return self._advice.too_large("overshooting", opening)
+
+    @property
+    def has_separating_column(self) -> bool:
+        """The loss can go on falling briskly while such a column's weight is on its way to infinity."""
+        objective = self._objective
+        if not self._affordable or objective.loss.is_quadratic or objective.penalty.covers_all:
+            return False
+        return len(separating_columns(objective)) > 0
 
     def _of_full_batches(self) -> Finding:
         solver, loss, norms = self._solver, float(self._losses[-1]), self._history.gradient_norm

@@ -35,6 +35,8 @@ def diagnose(solver: Solver, run: Run, label: Callable[[int], str]) -> Diagnosis
             if isinstance(finding, Diagnosis):
                 return finding
             ending = finding or ending
+            if ending in LIMITS and solver.steps.tol and examination.has_separating_column:
+                ending = "separable"
         if not solver.steps.automatic:
             rate = float(run.history.learning_rate[0])
     diagnosis = replace(_plain(ending, run, solver, label), suggested_learning_rate=rate)

@@ -27,8 +27,8 @@ from gdcore.sources.block import Block
 SAME_WEIGHT = 1e-9  # relatively: sums in another order differ by less
 ALONE = "Estimates only: "
 NO_OPTIMUM = (
-    f"{ALONE}the loss has no finite minimum, since some rows can be fitted exactly, as when classes are separable. "
-    "See diagnosis_. Merge or drop the levels or columns that do it, or set l2 above 0."
+    f"{ALONE}the loss has no finite minimum, since some rows can be fitted exactly, as when classes are separable or "
+    "a level's counts are all 0. Merge or drop the levels or columns that do it, or set l2 above 0."
 )
 SAME_DATA = "Pass the X, y and sample_weight that fit was given, or fit the model to these."
 
@@ -46,7 +46,7 @@ def obstacle(request: Request, stops_early: bool) -> str | None:
     if fitted.l1:
         return f"{ALONE}an L1 penalty chooses the terms, so no usual error or test is valid. l1=0 gives them."
     if fitted.diagnosis.status == "separable":
-        return NO_OPTIMUM
+        return f"Estimates only. {fitted.diagnosis}"
     if stops_early:
         return f"{ALONE}early stopping does not end at the optimum. Fit with early_stopping=False."
     if fitted.diagnosis.status != "converged":
