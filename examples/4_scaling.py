@@ -26,6 +26,10 @@ try:
 except gdcore.DivergenceError as error:
     print(f"Raw: {error}\n")
 
+# The same steps as on standardised columns, with the weights in the columns' own units.
+inside = gdcore.LinearRegression(learning_rate=0.17, standardize=True, tol=None).fit(X, close)
+print(f"With standardize=True: R squared {inside.score(X, close):.3f}\n")
+
 # The pipeline scales the columns. The wrapper scales the target, and turns predictions back into dollars.
 descent = gdcore.LinearRegression(learning_rate=0.3, tol=None)
 model = TransformedTargetRegressor(make_pipeline(gdcore.MinMaxScaler(), descent), transformer=gdcore.MinMaxScaler())

@@ -56,6 +56,7 @@ def test_stock_prices_diverge_raw_and_come_back_in_dollars_when_scaled(capsys):
     seen = run("4_scaling.py")
     assert re.search("Raw: Training diverged.*'volume'", capsys.readouterr().out)
     np.testing.assert_allclose(seen["dollars"], seen["close"], atol=3)
+    np.testing.assert_allclose(seen["inside"].predict(seen["X"]), seen["close"], atol=3)
     outcomes = [ax.get_legend().get_texts()[0].get_text().split()[0] for ax in seen["axes"]]
     assert outcomes == ["stopped", "converged"]
 
@@ -76,8 +77,9 @@ def test_each_remedy_beats_both_the_underfitted_and_the_overfitted_model():
     seen = run("6_overfitting.py")
     errors = seen["errors"]
     assert errors["degree 14"][0] < 0.001 and errors["degree 14"][1] > 1
-    for remedy in ("with L2", "with PCA", "with early stopping"):
+    for remedy in ("with L2", "with L1", "with PCA", "with early stopping"):
         assert errors[remedy][1] < errors["line"][1] / 2
+    assert all(f"| {train:.3f} | {test:.3f} |" in GUIDE for train, test in errors.values())
     assert seen["early"].n_iter_ < seen["early"].max_iter
 
 

@@ -281,3 +281,30 @@ def test_names_and_labels_stay_text():
         ax.figure.canvas.draw()  # each of these is an error as mathtext
         assert ax.get_xlabel().endswith(names[0])
     assert legend(boundary) == ["$5^$", "_hidden"]
+
+
+def test_the_path_has_the_losses_above_and_the_standardised_weights_below():
+    frame = pl.DataFrame({"_small": X[:, 0] / 1000, "$large$": X[:, 1] * 1000, "noise": np.cos(np.arange(40))})
+    model = LinearRegression(l1=[0, 0.1, 100], l2=[0, 5], standardize=True).fit(frame, y)
+    above, below = plot.path(make_pipeline(model)).figure.axes
+    above.figure.canvas.draw()
+    assert above.get_position().y0 > below.get_position().y1 and below.get_xlabel() == "l1"
+    losses = model.path_.val_loss.mean(axis=1).reshape(3, 2)[::-1]
+    np.testing.assert_allclose([above.lines[0].get_ydata(), above.lines[2].get_ydata()], losses.T)
+    lines = {line.get_label(): line.get_ydata() for line in below.lines}
+    unpenalised = np.linalg.lstsq(np.c_[frame.to_numpy(), np.ones(40)], y)[0][:3] * frame.to_numpy().std(axis=0)
+    np.testing.assert_allclose([lines[name][-1] for name in frame.columns], unpenalised, rtol=1e-4)
+    texts = [text.get_text() for text in below.get_legend().get_texts()]
+    assert texts[1] == f"l1 = {model.l1_:g}, l2 = 0" and texts[-1] == "noise"
+
+
+@pytest.mark.parametrize("options", [{"l2": "cv"}, {"l2": [0]}, {"l1": [1e6, 1e7]}, {"l1": "cv", "learning_rate": 0.1}])
+def test_a_path_is_drawn_on_axes_that_are_in_no_grid(options):
+    ax = plt.figure().add_axes((0.1, 0.3, 0.8, 0.6))
+    assert plot.path(LinearRegression(**options).fit(X, y), ax=ax) is ax
+    ax.figure.canvas.draw()
+
+
+def test_a_model_without_a_path_is_told_how_to_get_one():
+    with pytest.raises(ValueError, match='l1="cv"'):
+        plot.path(LinearRegression().fit(X, y))

@@ -10,16 +10,18 @@ from matplotlib.axes import Axes
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from gdcore.plot.canvas import BELOW, add_legend, axes_or_new, label_axes
+from gdcore.plot.canvas import BELOW, add_legend, axes_or_new
 
 NAMED_WEIGHTS, DRAWN_WEIGHTS = 6, 100
+IN_VIEW = 0.1  # of the chosen penalty: under weaker ones the weights may grow until they flatten all the rest
 
 
 def path(model: Any, *, ax: Axes | None = None) -> Axes:
     """Draw the mean held-out loss against the penalty, with its standard error, and mark the choice.
 
-    Under L1 the weights are on a second axis, and the first to leave 0 are named. Where both penalties were
-    searched, this is the path of `l1` at the chosen `l2`.
+    Under L1 the axes give their lower half to the weights, each times its column's deviation, and the largest
+    at the choice are named. Where both penalties were searched, this is the path of `l1` at the chosen `l2`, and the
+    losses at the other `l2` are thin lines.
 
     Parameters
     ----------
@@ -36,46 +38,73 @@ def path(model: Any, *, ax: Axes | None = None) -> Axes:
     --------
     >>> from gdcore import LinearRegression
     >>> X = np.arange(20.0).reshape(10, 2) ** 2
-    >>> path(LinearRegression(l1=[0.1, 1, 10]).fit(X, X[:, 0])).get_xlabel()
-    'l1'
+    >>> path(LinearRegression(l1=[0.1, 1, 10]).fit(X, X[:, 0])).get_ylabel()
+    'held-out loss'
     """
     model = model[-1] if isinstance(model, Pipeline) else model
     check_is_fitted(model)
     if (found := getattr(model, "path_", None)) is None:
         raise ValueError('This model has no path. Fit it with l1="cv" or l2="cv", or with a list for either.')
     name, other = ("l1", "l2") if np.ptp(found.l1) or (found.l1[0] and not np.ptp(found.l2)) else ("l2", "l1")
-    rows = np.flatnonzero(getattr(found, other) == getattr(model, f"{other}_"))
-    rows = rows[np.argsort(-getattr(found, name)[rows])]
-    strengths, means, errors = getattr(found, name)[rows], found.val_loss[rows].mean(axis=1), found.standard_error[rows]
+    along, across, means = getattr(found, name), getattr(found, other), found.val_loss.mean(axis=1)
+    chosen, fixed, order = getattr(model, f"{name}_"), getattr(model, f"{other}_"), np.argsort(-along)
+    rows = order[across[order] == fixed]
+    strengths, errors = along[rows], found.standard_error[rows]
 
-    ax, chosen = axes_or_new(ax), getattr(model, f"{name}_")
-    marks: list[Artist] = [*ax.plot(strengths, means, ".-", color="black", linewidth=2, label="held-out loss")]
-    ax.fill_between(strengths, means - errors, means + errors, color="black", alpha=0.12, linewidth=0)
-    marks.append(ax.axvline(chosen, color="black", linestyle=":", label=f"{name} = {chosen:.3g}"))
+    ax = lowest = axes_or_new(ax)
     if strengths[-1]:
         ax.set_xscale("log")
     elif strengths[0]:
         ax.set_xscale("symlog", linthresh=strengths[strengths > 0][-1])
-    label_axes(ax, name, "held-out loss")
+    marks: list[Artist] = [*ax.plot(strengths, means[rows], ".-", color="black", label="held-out loss")]
+    ax.fill_between(strengths, means[rows] - errors, means[rows] + errors, color="black", alpha=0.12, linewidth=0)
+    choice = f"{name} = {chosen:.3g}" + f", {other} = {fixed:.3g}" * bool(fixed or np.ptp(across))
+    marks.append(ax.axvline(chosen, color="black", linestyle=":", label=choice))
+    for rank, value in enumerate(np.unique(across[across != fixed])):
+        some = order[across[order] == value]
+        lines = ax.plot(along[some], means[some], "--", color="0.5", linewidth=0.7, label=f"at another {other}")
+        marks += lines[: not rank]
+    if means[rows].max() > (top := 2 * (means[rows] + errors)[strengths >= chosen].max()) > 0:
+        ax.set_ylim(0, top)  # weak penalties overfit so badly that they would hide the minimum
+    ax.set_ylabel("held-out loss")
     if found.coef is not None:
-        marks += _draw_weights(ax, strengths, found.coef[rows], model)
-    add_legend(ax, marks, ncols=3, **BELOW)
+        lowest = _second_axes(ax)
+        lowest.axvline(chosen, color="black", linestyle=":")
+        marks += _draw_weights(lowest, strengths, found.coef[rows], model, chosen)
+    if strengths[0] > strengths[-1] == 0:
+        ax.set_xlim(left=-strengths[strengths > 0][-1] / 10)
+    lowest.set_xlabel(name)
+    add_legend(lowest, marks, ncols=3, **BELOW | {"bbox_to_anchor": (0.5, 0), "borderaxespad": 4.5})
     return ax
 
 
-def _draw_weights(ax: Axes, strengths: np.ndarray, coef: Any, model: Any) -> list[Artist]:
-    places = coef.indices[np.sort(np.unique(coef.indices, return_index=True)[1])][:DRAWN_WEIGHTS]
-    right, names = ax.twinx(), model.encoded_feature_names_
+def _second_axes(ax: Axes) -> Axes:
+    """In the lower half of its place, or over it if it is in no grid."""
+    if (place := ax.get_subplotspec()) is None:
+        return ax.twinx()
+    halves = place.subgridspec(2, 1)
+    ax.set_subplotspec(halves[0])
+    ax.tick_params(axis="x", which="both", labelbottom=False)
+    return ax.figure.add_subplot(halves[1], sharex=ax)
+
+
+def _draw_weights(ax: Axes, strengths: np.ndarray, coef: Any, model: Any, chosen: float) -> list[Artist]:
+    names, moments = model.encoded_feature_names_, model._fitted.moments
     outputs = getattr(model, "classes_", range(coef.shape[1]))
+    places = coef.indices[np.sort(np.unique(coef.indices, return_index=True)[1])]  # in the order that they leave 0
+    deviations = np.ones(len(places)) if moments is None else np.sqrt(moments.variance[places % len(names)])
+    drawn = np.argsort(-np.abs(np.ravel(model.coef_)[places]) * deviations, kind="stable")[:DRAWN_WEIGHTS]
+    places = places[drawn]
+    lines = coef[:, places].toarray().T * deviations[drawn, None]
     marks: list[Artist] = []
-    for rank, (place, weights) in enumerate(zip(places, coef[:, places].toarray().T, strict=True)):
+    for rank, (place, weights) in enumerate(zip(places, lines, strict=True)):
         output, column = divmod(int(place), len(names))
         if rank < NAMED_WEIGHTS:
             label = f"{names[column]} ({outputs[output]})" if coef.shape[1] > len(names) else names[column]
-            marks += right.plot(strengths, weights, linewidth=1.2, label=label, zorder=3)
+            marks += ax.plot(strengths, weights, linewidth=1.2, label=label, zorder=3)
         else:
-            right.plot(strengths, weights, color="0.75", linewidth=0.6)
-    right.set_ylabel("weight")
-    ax.set_zorder(right.get_zorder() + 1)
-    ax.patch.set_visible(False)
+            ax.plot(strengths, weights, color="0.75", linewidth=0.6)
+    if (seen := np.append(lines[:, strengths >= IN_VIEW * chosen], 0)).any():
+        ax.set_ylim(seen.min() - np.ptp(seen) / 20, seen.max() + np.ptp(seen) / 20)
+    ax.set_ylabel("weight" if moments is None else "standardised weight")
     return marks
