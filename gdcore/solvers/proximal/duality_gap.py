@@ -44,7 +44,9 @@ def elastic_net_bound(
     bend = sample.hessian_times(weights, step, kept)
     moving = objective.free
     weights, slopes, ridge, lasso = weights[:, moving], (point.gradient + bend)[:, moving], ridge[moving], lasso[moving]
-    rounding = UNRESOLVED * np.sqrt(np.append(objective.spread, 1)[moving] * objective.null_model[1])
+    loss, data, null_loss = objective.loss, objective.data, objective.null_model[1]
+    residual = max(null_loss**0.5, loss.usual_curvature(data, null_loss) * loss.score_unit(data))  # or its terms
+    rounding = UNRESOLVED * residual * np.sqrt(np.append(objective.spread, 1)[moving])
     excess = np.maximum(np.abs(slopes) - lasso - rounding, 0)
     penalty = lasso * np.abs(weights) + ridge / 2 * weights**2
     gap = float(np.vdot(step, bend) + (penalty + slopes * weights).sum())

@@ -212,7 +212,7 @@ class ProximalNewton(Optimiser):
             while True:
                 trial, passes = (yield self._moved(point, terms.weights + length * step)), passes + 1
                 rise, slope = _native.f64.penalty_along(terms.weights, step, length, *terms[2:])
-                slope += trial.gradient.take(model.places, 1).ravel().dot(step.ravel())
+                slope += float(np.vdot(trial.gradient.take(model.places, 1), step))
                 length = lengths.send(Probe(length, trial.loss - point.loss + rise, slope, trial))
         except StopIteration as end:
             length, rise, _, reached = end.value
