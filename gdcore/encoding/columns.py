@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
-from itertools import repeat
+from itertools import combinations, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +52,9 @@ class Columns:
         if not roles:
             return whole
         places = {role: whole.positions([column], role, "is")[0] for role, column in roles.items()}
+        for first, second in combinations(sorted(places.keys() - {"sample_weight"}), 2):
+            if places[first] == places[second]:
+                raise ValueError(f"Column {roles[first]!r} is both the {first} and the {second}. Give each its own.")
         aside = tuple(Aside(role, place, None if names is None else names[place]) for role, place in places.items())
         if not (kept := sorted(set(range(whole.count)) - set(places.values()))):
             raise ValueError(
