@@ -11,7 +11,14 @@ from scipy import sparse, special, stats
 from sklearn.metrics import log_loss
 
 import gdcore
-from gdcore import GammaRegression, LinearRegression, LogisticRegression, PoissonRegression, SoftmaxRegression, TweedieRegression
+from gdcore import (
+    GammaRegression,
+    LinearRegression,
+    LogisticRegression,
+    PoissonRegression,
+    SoftmaxRegression,
+    TweedieRegression,
+)
 
 KINDS = ["classical", "robust", "clustered"]
 FEATURES = ["age", "city", "year", "plan"]
@@ -290,7 +297,7 @@ def test_nist_certified_standard_deviations(name, reference_data):
     np.testing.assert_allclose(found["std_error"], facts["stderr"], rtol=1e-6, atol=1e-8 * exact)
 
 
-@pytest.mark.parametrize("case", ["linear", "logistic", "robust", "clustered"])
+@pytest.mark.parametrize("case", ["linear", "logistic", "poisson", "gamma", "overdispersed", "robust", "clustered"])
 def test_intervals_cover_as_often_as_they_say(case, rng):
     truth, firm, covered = np.array([0.2, 0.5, -0.3, 0.0]), np.arange(400) // 5, []
     for _ in range(250):
@@ -298,6 +305,12 @@ def test_intervals_cover_as_often_as_they_say(case, rng):
         score, noise, model, options = truth[0] + X @ truth[1:], rng.normal(size=400), LinearRegression(), {}
         if case == "logistic":
             y, model = rng.random(400) < special.expit(score), LogisticRegression(l2=0)
+        elif case == "poisson":
+            y, model = rng.poisson(np.exp(score)), PoissonRegression()
+        elif case == "gamma":
+            y, model = rng.gamma(2, np.exp(score) / 2), GammaRegression()
+        elif case == "overdispersed":
+            y, model, options = 3 * rng.poisson(np.exp(score) / 3), PoissonRegression(), {"cov": "robust"}
         elif case == "robust":
             y, options = score + noise * X[:, 0], {"cov": "robust"}
         elif case == "clustered":

@@ -12,10 +12,12 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from test_summary import FEATURES, KINDS, arguments, assert_same, made_up
 
 import gdcore
-from gdcore import LinearRegression, LogisticRegression
+from gdcore import GammaRegression, LinearRegression, LogisticRegression, PoissonRegression, TweedieRegression
 
 TABLE = made_up()
 X = TABLE[FEATURES]
+MODELS = {"linear": LinearRegression, "logistic": LogisticRegression, "softmax": LogisticRegression}
+MODELS |= {"poisson": PoissonRegression, "gamma": GammaRegression, "tweedie": TweedieRegression}
 
 
 @pytest.fixture(autouse=True)
@@ -77,7 +79,7 @@ def test_separable_classes_have_no_errors_even_if_the_fit_missed_it(y):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("name", ["linear", "logistic", "softmax"])
+@pytest.mark.parametrize("name", ["linear", "logistic", "softmax", "tweedie"])
 @pytest.mark.parametrize(
     ("extra", "unknown"),
     [
@@ -91,11 +93,7 @@ def test_separable_classes_have_no_errors_even_if_the_fit_missed_it(y):
     ],
 )
 def test_terms_that_are_not_identified_are_null_and_named(extra, unknown, name, kind):
-    model, y, wider = (
-        (LinearRegression if name == "linear" else LogisticRegression)(l2=0),
-        TABLE[name],
-        X.assign(extra=extra),
-    )
+    model, y, wider = MODELS[name](l2=0), TABLE[name], X.assign(extra=extra)
     plain = model.fit(X, y).summary(X, y, **arguments(kind, TABLE))
     summary = model.fit(wider, y).summary(wider, y, **arguments(kind, TABLE))
     assert without(summary, "estimate") == without(summary, "p_value") == unknown
@@ -122,6 +120,32 @@ def test_an_exact_fit_has_no_p_values():
     assert summary.table["p_value"].is_null().all() and summary.table["std_error"].max() < 1e-9
 
 
+@pytest.mark.parametrize("name", ["gamma", "tweedie"])
+def test_an_exact_fit_under_a_log_link_has_no_p_values(name):
+    y = np.exp(0.1 * X.age)
+    summary = MODELS[name]().fit(X, y).summary(X, y)
+    assert summary.table["p_value"].is_null().all() and summary.table["std_error"].max() < 1e-9
+
+
+@pytest.mark.parametrize("name", ["poisson", "gamma", "tweedie"])
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_log_link_fits_that_have_no_p_values(name):
+    y = TABLE[name]
+    for options, why in [({"max_iter": 1}, "did not converge"), ({"l1": 0.01}, "L1")]:
+        assert_estimates_only(MODELS[name](**options).fit(X, y).summary(X, y), why)
+    summary = MODELS[name](l2=0.01).fit(X, y).summary(X, y)
+    assert summary.errors == "posterior" and summary.table["p_value"].is_null().all()
+
+
+@pytest.mark.parametrize("name", ["gamma", "tweedie"])
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_the_unit_of_an_amount_changes_only_the_intercept(name, unit):
+    plain, scaled = (MODELS[name]().fit(X, y).summary(X, y) for y in (TABLE[name], unit * TABLE[name]))
+    assert_same(scaled.table[1:], plain.table[1:])
+    assert scaled.table["p_value"].null_count() == 0
+    assert scaled.log_likelihood == pytest.approx(plain.log_likelihood - np.count_nonzero(TABLE[name]) * np.log(unit))
+
+
 def test_a_penalty_says_that_the_errors_are_not_those_asked_for():
     with pytest.warns(UserWarning, match="not robust"):
         assert (
@@ -130,11 +154,17 @@ def test_a_penalty_says_that_the_errors_are_not_those_asked_for():
 
 
 @pytest.mark.parametrize("l2", [0, 0.1])
-@pytest.mark.parametrize("name", ["linear", "logistic"])
+@pytest.mark.parametrize("name", ["linear", "logistic", "poisson", "gamma"])
 def test_other_data_are_refused_and_another_order_is_not(name, l2):
     y, other = TABLE[name], made_up(seed=1)
-    model = (LinearRegression if name == "linear" else LogisticRegression)(l2=l2).fit(X, y)
-    for data in [(X[:500], y[:500]), (other, other[name]), (X, 1 - y), (X, y, TABLE.weight), (X.assign(age=-X.age), y)]:
+    model = MODELS[name](l2=l2).fit(X, y)
+    for data in [
+        (X[:500], y[:500]),
+        (other, other[name]),
+        (X, y.max() + y.min() - y),
+        (X, y, TABLE.weight),
+        (X.assign(age=-X.age), y),
+    ]:
         with pytest.raises(ValueError, match="not the data that the model was fitted to"):
             model.summary(*data)
     assert_same(model.summary(X[::-1], y[::-1]).table, model.summary(X, y).table)
@@ -193,9 +223,9 @@ def test_names_stay_text():
     assert [text.get_text() for text in ax.get_legend().get_texts()] == [r"_$\x$", "z"]
 
 
-@pytest.mark.parametrize(("name", "scale"), [("linear", "linear"), ("logistic", "log")])
+@pytest.mark.parametrize(("name", "scale"), [("linear", "linear"), ("logistic", "log"), ("poisson", "log")])
 def test_the_plot_has_the_tables_intervals(name, scale):
-    model = (LinearRegression if name == "linear" else LogisticRegression)(l2=0).fit(X, TABLE[name])
+    model = MODELS[name](l2=0).fit(X, TABLE[name])
     summary, shown = model.summary(X, TABLE[name], level=0.9), np.exp if scale == "log" else np.asarray
     ax = gdcore.plot.coefficients(summary, ["plan", "age"])
     rows = summary.table[[7, 8, 1]]

@@ -38,7 +38,9 @@ def test_loss_gradient_and_curvature_match_numpy_for_every_remainder(isa, rng, d
 def test_the_exponential_over_its_whole_range(isa, dtype):
     """Results that are nearly subnormal may be 0, and those within a factor of 3 of overflow may be inf."""
     low, high = (-70, 88) if dtype is np.float32 else (-680, 709)
-    scores = np.r_[np.linspace(low, high, 50_001), np.geomspace(1e-30, 1, 99), -np.geomspace(1e-30, 1, 99)].astype(dtype)
+    scores = np.r_[np.linspace(low, high, 50_001), np.geomspace(1e-30, 1, 99), -np.geomspace(1e-30, 1, 99)].astype(
+        dtype
+    )
     means = on_scores(1, scores, scores, dtype).predict(ONE, MEANS)[0][:, 0]
     np.testing.assert_allclose(means, np.exp(scores.astype(np.longdouble)), rtol=2 * np.finfo(dtype).eps)
     beyond = np.array([high + 1, 1e4, 1e30, -1e4, -1e30, np.nan])
@@ -70,7 +72,9 @@ def test_overflow_and_nan_show_in_the_loss_unless_the_row_has_no_weight(isa, dty
 @pytest.mark.parametrize("count", [1e-4, 0.7, 9, 17, 40, 1e3, 1e5])
 def test_the_density_is_that_of_a_poisson_number_of_gamma_amounts(power, count):
     y, shape, j = 3.0, (2 - power) / (power - 1), np.arange(max(int(0.9 * count) - 300, 1), int(1.1 * count) + 300)
-    expected = special.logsumexp(stats.poisson.logpmf(j, count) + stats.gamma.logpdf(y, j * shape, 0, y / count / shape))
+    expected = special.logsumexp(
+        stats.poisson.logpmf(j, count) + stats.gamma.logpdf(y, j * shape, 0, y / count / shape)
+    )
     dispersion = 2 * y ** (2 - power) / (2 - power) / count
     found = saturated_likelihood(np.array([y, 0, 5]), np.array([2.0, 1, 0]), power, dispersion)
     assert found == pytest.approx(expected, abs=1e-7)
