@@ -191,6 +191,22 @@ def test_version_1_files_keep_opening():
     np.testing.assert_allclose(pipeline.predict([[10, 3]]), [18])
 
 
+def test_version_2_files_keep_opening():
+    """Their expected values were worked out without gdcore, and they must never be written again."""
+    model = gdcore.load(DATA / "version_2_descent.npz")  # rate 0.25 and momentum 0.5 on J = (w - 2) ** 2, for two steps
+    assert model.coef_ == [2] and model.fit([[-1], [1]], [-2, 2]).coef_ == [2.5]
+    model = gdcore.load(DATA / "version_2_lasso.npz")  # sales = 3 size + 10 at sizes of -1 and 1; l1=1 takes 0.5 off
+    np.testing.assert_allclose(model.predict(pl.DataFrame({"size": [2, None], "shop": ["a", "b"]})), [15, 10])
+    np.testing.assert_allclose(model.path_.val_loss, [[0.25, 0.25], [9, 9]])
+    np.testing.assert_allclose(model.path_.coef.toarray(), [[0, 0, 2.5], [0, 0, 0]])
+    assert (model.l1, model.l1_) == ([1, 100], 1)
+    model = gdcore.load(DATA / "version_2_poisson.npz")  # Lima has 1 claim in 10 years, and Oslo 2 in 4
+    np.testing.assert_allclose(model.predict(pl.DataFrame({"years": [20, 6], "city": ["Lima", "Oslo"]})), [2, 3])
+    pipeline = gdcore.load(DATA / "version_2_pipeline.npz")  # scalers and PCA; 1 in 4 is sold at 0, and 3 in 4 at 1
+    np.testing.assert_allclose(pipeline.predict_proba([[0], [1]])[:, 1], [0.25, 0.75])
+    assert pipeline.predict([[0], [1]]).tolist() == ["kept", "sold"]
+
+
 @pytest.mark.parametrize(
     ("obj", "message"),
     [
