@@ -124,7 +124,7 @@ def _one_for_two(scores: np.ndarray) -> np.ndarray:
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class LogisticRegression(Classifier):
-    __doc__ = f"""Minimises ``mean(cross-entropy(sigmoid(X @ coef_.T + intercept_), y)) + l2 / 2 * sum(coef_ ** 2)``.
+    __doc__ = f"""Minimises ``mean(cross-entropy(sigmoid(X @ coef_.T + intercept_), y))`` plus the penalty.
 
     With three classes or more it uses the softmax. The default penalty is that of scikit-learn's ``C=1``.
 
@@ -135,12 +135,19 @@ class LogisticRegression(Classifier):
     >>> X, y = [[0], [0], [0], [0], [1], [1], [1], [1]], ["yes", "no", "no", "no", "yes", "yes", "yes", "no"]
     >>> LogisticRegression(l2=0).fit(X, y).predict_proba([[1]])
     array([[0.25, 0.75]])
+
+    A strong L1 penalty leaves the weight at exactly 0, and cross-validation tries each strength in a list:
+
+    >>> LogisticRegression(l1=1).fit(X, y).coef_
+    array([[0.]])
+    >>> LogisticRegression(l1=[0.01, 1], cv=4).fit(X, y).path_.val_loss.shape
+    (2, 4)
     """
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class SoftmaxRegression(Classifier):
-    __doc__ = f"""Minimises ``mean(cross-entropy(softmax(X @ coef_.T + intercept_), y)) + l2 / 2 * sum(coef_ ** 2)``.
+    __doc__ = f"""Minimises ``mean(cross-entropy(softmax(X @ coef_.T + intercept_), y))`` plus the penalty.
 
     `coef_` has a row for each class, even for two. y is labels, one-hot rows, or rows of probabilities.
 

@@ -17,15 +17,18 @@ from gdcore.estimator import TableEstimator
 from gdcore.models.equivalents import OF_A_MEAN_LOSS
 from gdcore.schedules import ReduceOnPlateau
 
-PARAMETERS = """Parameters
+PARAMETERS = """The penalty is ``l1 * sum(abs(coef_)) + l2 / 2 * sum(coef_ ** 2)``.
+
+    Parameters
     ----------
     l2 : float, "auto", "cv" or a list
-        The strength of the penalty ``l2 / 2 * sum(coef_ ** 2)``. "auto" is 1 / total weight for a classifier,
-        and 0 for a regression, beside `l1`, or when a `learning_rate` is given.
+        The ridge penalty. "auto" is 1 / total weight for a classifier, and 0 for a regression, beside `l1`, or
+        when a `learning_rate` is given.
     l1 : float, "cv" or a list
-        The strength of the penalty ``l1 * sum(abs(coef_))``, which sets weights to exactly 0.
+        The lasso penalty, which sets weights to exactly 0.
     cv : int, splitter or list of (train, test) indices
-        The folds by which a penalty that is "cv" or a list is chosen. A count gives shuffled, stratified folds.
+        The folds by which a penalty that is "cv" or a list is chosen. A count, up to 2,000, gives shuffled folds,
+        stratified by class. `path_` keeps the held-out losses. `partial_fit` chooses on its first call only.
     cv_rule : "min" or "1se"
         Choose the lowest mean held-out loss, or the strongest penalty within one standard error of it.
     standardize : bool
@@ -36,8 +39,8 @@ PARAMETERS = """Parameters
     offset : str or int, optional
         The name or position of a column of X that is added to the score, and is no feature. For one output only.
     solver : "auto", "gd" or "qn"
-        Gradient descent, or preconditioned quasi-Newton descent. "auto" is "gd" when `learning_rate`,
-        `batch_size` or `momentum` is set.
+        Gradient descent, or preconditioned quasi-Newton descent; under `l1`, their proximal forms. "auto" is
+        "gd" when `learning_rate`, `batch_size` or `momentum` is set.
     learning_rate : float, schedule, callable or "auto"
         A rate gives textbook steps on the columns as they are. "auto" is stable whatever their scales.
     batch_size : int, optional
@@ -49,11 +52,11 @@ PARAMETERS = """Parameters
     max_iter, max_steps : int
         Limits on iterations (for "gd", passes over the rows) and on updates.
     tol : float, "auto" or None
-        How far the objective may be above its minimum, relatively. "auto" is 1e-6, and working precision where
-        that is cheap. None runs to the limit, and does not warn for being unfinished.
+        How far the objective may be above its minimum, relatively. For "qn", "auto" is working precision up to
+        about a million cells; otherwise it is 1e-6. None runs to the limit, and does not warn for being unfinished.
     init : "zeros" or "normal"
     random_state : int, generator or None
-        Seeds `init`, the shuffles and the validation split.
+        Seeds `init`, the shuffles, the folds and the validation split.
     early_stopping : bool
         Stop when `patience` iterations bring no lower validation loss, and keep the best weights.
     validation_fraction : float
@@ -64,7 +67,7 @@ PARAMETERS = """Parameters
     categorical : list of names or positions, optional
         Columns to one-hot encode besides those of text.
     warm_start : bool
-        Go on from where the last fit ended, for `max_iter` more iterations.
+        Go on from where the last fit ended, for `max_iter` more iterations. Only "gd" does so to the bit.
     n_threads : int, optional
         By default, every core that OMP_NUM_THREADS and threadpoolctl allow. The result does not depend on it.
     verbose : bool

@@ -59,7 +59,8 @@ class Predictor(Options):
 
     @property
     def converged_(self) -> bool:
-        """Whether the objective is within `tol` of its minimum."""
+        """Whether J is proven to be within `tol` of its minimum or, where no proof is affordable, is at working
+        precision."""
         return self._fitted.diagnosis.status == "converged"
 
     @property

@@ -50,7 +50,7 @@ class Regressor(RegressorMixin, Summarised):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class LinearRegression(Regressor):
-    __doc__ = f"""Minimises ``mean((X @ coef_.T + intercept_ - y) ** 2) + l2 / 2 * sum(coef_ ** 2)``.
+    __doc__ = f"""Minimises ``mean((X @ coef_.T + intercept_ - y) ** 2)`` plus the penalty.
 
     The mean is over rows, by their weights, and over the columns of y. Where columns of X depend on one another,
     the default solver returns the weights of least norm.
@@ -62,6 +62,13 @@ class LinearRegression(Regressor):
     >>> model = LinearRegression().fit([[100], [200], [300]], [307, 607, 907])
     >>> model.coef_.round(9), float(model.intercept_.round(9))
     (array([3.]), 7.0)
+
+    y may be a column's name, and the penalty may choose itself:
+
+    >>> flats = [{{"area": 50 + n, "floor": n % 3, "price": 2 * n}} for n in range(30)]
+    >>> model = LinearRegression(l1="cv", standardize=True).fit(flats, "price")
+    >>> model.feature_names_in_[model.coef_ != 0].tolist()
+    ['area']
     """
 
     _equivalents = OF_LEAST_SQUARES
