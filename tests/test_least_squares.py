@@ -144,10 +144,11 @@ def test_any_rank_correlation_scale_and_shape_gives_numpys_weights(shape, rank, 
     assert model.converged_ and np.linalg.norm(model.coef_ - expected) < 1e-5 * np.linalg.norm(expected)
 
 
+@pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("shape", [(300, 8), (12, 40)])
-def test_a_huge_column_does_not_make_the_others_look_like_rounding(shape, rng):
+def test_a_huge_column_does_not_make_the_others_look_like_rounding(shape, seed):
     X, y = made_up(*shape, 0)
-    stamps = 1.7e18 + 1e16 * rng.random(len(X))
+    stamps = 1.7e18 + 1e16 * np.random.default_rng(seed).random(len(X))
     plain = np.column_stack([(stamps - 1.7e18) / 1e16, X])
     model = LinearRegression().fit(table := np.column_stack([X, stamps, stamps]), y)
     expected = (plain - plain.mean(axis=0)) @ least_norm(plain, y) + y.mean()

@@ -29,6 +29,7 @@ WEAK = 1e-8  # a squared pivot, on a unit diagonal, that has lost half its digit
 SINGLE_WEAK = 1e-4  # the same for sums in float32
 ARITHMETIC_NOISE = 64 * EPSILON  # of a column's size: the least that its part in a score can be known to
 NEGLIGIBLE = 1e-9  # a standardised weight in a null direction, beside one of 1
+PREFERENCE = 1e4  # for the smallest column as a pivot, over the largest; it multiplies rounding by as much
 SLICE_CELLS = 1 << 17
 
 Measure = Callable[[Block, np.ndarray, Arithmetic], np.ndarray]
@@ -139,17 +140,24 @@ class PseudoInverse:
             self._weak = np.vstack([self._weak, basis[is_real] / np.sqrt(curvatures[is_real, None])])
             directions = self._echelon(basis[~is_real])
 
-    def _echelon(self, directions: np.ndarray) -> np.ndarray:
+    def _echelon(self, directions: np.ndarray, preference: np.ndarray | float = 1.0) -> np.ndarray:
         """The same span, with a column in each direction that no other has. Unrelated ones then stay apart."""
         if not len(directions):
             return directions
-        standardised = np.divide(directions, self._scale, out=np.zeros_like(directions), where=self._scale > 0)
+        units = self._scale / preference
+        standardised = np.divide(directions, units, out=np.zeros_like(directions), where=units > 0)
         triangle, order = linalg.qr(standardised, mode="r", pivoting=True, check_finite=False)
         standardised[:, order] = linalg.solve_triangular(triangle[:, : len(directions)], triangle)
-        return standardised * self._scale
+        return standardised * units * np.broadcast_to(preference, units.shape)[order[: len(directions)], None]
 
     def _orthonormal(self, directions: np.ndarray) -> np.ndarray:
         """Rounding, in a small column that takes no part, would loom large in that column's own units."""
+        logs = np.log(self._scale[live := self._scale > 0])
+        if np.ptp(logs) > np.log(PREFERENCE):
+            # Two huge copies, each written as a mix of small columns, would differ by less than the mixes' rounding.
+            preference = np.ones(len(live))
+            preference[live] = PREFERENCE ** ((logs - logs.min()) / np.ptp(logs))
+            directions = self._echelon(directions, preference)
         null = np.where(np.abs(directions) < NEGLIGIBLE * self._scale, 0, directions)
         for _ in range(2):  # the second round mends the first one's rounding
             triangle, order = linalg.qr(null[:, :-1].T, mode="r", pivoting=True, check_finite=False)
