@@ -10,6 +10,7 @@ from scipy import sparse
 from sklearn import linear_model
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import d2_tweedie_score
+from threadpoolctl import threadpool_limits
 
 import gdcore
 from gdcore import GammaRegression, PoissonRegression, TweedieRegression
@@ -222,6 +223,14 @@ def test_partial_fit_goes_on_through_batches_of_zeros():
     assert log_link_gap(model, 1, X, y) < 0.03
 
 
+def test_partial_fit_survives_a_row_whose_mean_overflows():
+    X, y = made_up(1)
+    before = (model := PoissonRegression().partial_fit(X, y)).coef_.copy()
+    with pytest.raises(gdcore.DivergenceError, match="Clip such columns"):
+        model.partial_fit(np.r_[X, [1e6 * before]], np.append(y, 1))
+    np.testing.assert_array_equal(model.coef_, before)
+
+
 @each_power
 def test_too_large_a_rate_is_diagnosed_and_its_remedy_works(power):
     X, y = made_up(power)
@@ -285,8 +294,9 @@ def test_glums_fitted_means_on_the_policies(policies, power):
         X, table = X[table.amount > 0], table[table.amount > 0]
     y, offsets = table.ClaimNb if power == 1 else table.amount, np.log(table.Exposure)
     family = glum.TweedieDistribution(power)
-    theirs = glum.GeneralizedLinearRegressor(family=family, link="log", drop_first=True, gradient_tol=1e-7)
-    expected = theirs.fit(X, y, offset=offsets).predict(X, offset=offsets)
+    theirs = glum.GeneralizedLinearRegressor(family=family, link="log", drop_first=True, gradient_tol=1e-6)
+    with threadpool_limits(1):  # its threads are slow on a busy machine
+        expected = theirs.fit(X, y, offset=offsets).predict(X, offset=offsets)
     X = X.assign(years=table.Exposure)
     np.testing.assert_allclose(model_of(power, exposure="years", tol=None).fit(X, y).predict(X), expected, rtol=1e-5)
     np.testing.assert_allclose(model_of(power, exposure="years").fit(X, y).predict(X), expected, rtol=0.02)

@@ -63,7 +63,13 @@ class Advice:
 
     def too_large(self, status: str, opening: str) -> Diagnosis:
         if self._steps.automatic:
-            return Diagnosis(status, f"{opening}. Use larger batches or less momentum, or {DEFAULT_SOLVER}.")
+            remedy = f"Use larger batches or less momentum, or {DEFAULT_SOLVER}"
+            if self._steps.earlier_calls and self._objective.loss.curvature_bound == np.inf:
+                remedy = (
+                    "A value far beyond those of earlier calls can make a row's mean overflow. Clip such columns or "
+                    "take their logarithms, or give all the rows to fit"
+                )
+            return Diagnosis(status, f"{opening}. {remedy}.")
         if self._rate > self.stable or not self._noisy:
             cause = f"is above the largest stable rate, about {rounded(self.stable)}"
         else:
