@@ -19,13 +19,20 @@ ROWS, TIGHT, NEWTON = 200, {"tol": 1e-12, "max_iter": 100_000}, {"tol": 1e-12, "
 
 
 @pytest.mark.parametrize(
-    "name", ["README.md", "api.md", "migrating.md", "model-file.md", "scaling.md", "serving.md", "tables.md"]
+    "name",
+    ["README.md", "api.md", "migrating.md", "model-file.md", "scaling.md", "serving.md", "summary.md", "tables.md"],
 )
 def test_the_python_blocks_run(name, tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", PAGES[name].read_text(encoding="utf-8"), re.DOTALL)
     (tmp_path / "page.py").write_text("\n".join(blocks), encoding="utf-8")
     result = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True, timeout=120)
     assert blocks and result.returncode == 0 and "ConvergenceWarning" not in result.stderr, result.stderr
+
+
+def test_the_summary_in_the_manual_is_what_its_code_prints(capsys):
+    code, shown = re.findall(r"```\w+\n(.*?)```", PAGES["summary.md"].read_text(encoding="utf-8"), re.DOTALL)[:2]
+    exec(code, {})
+    assert capsys.readouterr().out == shown
 
 
 def test_links_lead_somewhere():
