@@ -28,7 +28,9 @@ def targets(y: np.ndarray) -> np.ndarray:
 def strengths(X: Any, y: np.ndarray, span: float, count: int = 50) -> np.ndarray:
     """Down from the weakest L1 that leaves no weight."""
     Y = targets(y)
-    return np.abs(X.T @ (Y - Y.mean(axis=0))).max() / len(y) * (1 + (y.dtype.kind == "f")) * np.geomspace(1, span, count)
+    return (
+        np.abs(X.T @ (Y - Y.mean(axis=0))).max() / len(y) * (1 + (y.dtype.kind == "f")) * np.geomspace(1, span, count)
+    )
 
 
 def mean_loss(scores: np.ndarray, y: np.ndarray) -> float:

@@ -91,9 +91,9 @@ def test_large_fits_are_within_tol_of_a_tight_one(kind, classes, rng):
         assert model.converged_ and len(used) > 5 and not coef.all()
     assert losses[0] == pytest.approx(losses[1], rel=1e-6)
     some = np.arange(0, X.shape[1], X.shape[1] // 200 + 1)
-    slopes = objective(
-        kind_of(model), X[:, [*used, *some]], y, np.c_[coef[:, used], 0 * coef[:, some]], model.intercept_
-    )[1]
+    X = X[:, [*used, *some]]
+    _, slopes, pulls = objective(kind_of(model), X, y, np.c_[coef[:, used], 0 * coef[:, some]], model.intercept_)
+    slopes = slopes - np.outer(pulls, X.mean(axis=0))  # a column far from 0 magnifies the intercept's rounding
     assert np.abs(slopes).max() == pytest.approx(model.l1, rel=2e-2)
 
 

@@ -161,9 +161,9 @@ class Matrix(ABC):
         """Those worth factoring, for rows like these with so many cells. The last has at most one group."""
         return [Partition(self.shape[1])]
 
-    def subset(self, columns: np.ndarray) -> Self | None:
-        """Just these columns, if work on them is so much quicker as to repay a copy."""
-        return None
+    def subset(self, columns: np.ndarray) -> Self:
+        """A copy of just these columns, for a matrix that has no `groups`."""
+        raise NotImplementedError
 
     def dense_columns(self) -> np.ndarray:
         """The few columns that most rows have, if the others are far emptier."""

@@ -14,6 +14,7 @@ from gdcore.matrices.passes import Arithmetic
 
 DENSE_SHARE, MOST_DENSE = 0.25, 64  # of the rows, that a dense column is stored in; and how many are sought
 DRAWN_CELLS = 1 << 14  # that are looked at to find them
+FEW_COLUMNS = 2048
 CACHED_WEIGHTS = 1 << 18  # with more, a pass by row waits on memory for every stored value
 
 
@@ -28,6 +29,8 @@ class Sparse(Matrix):
 
     def goes_by_column(self, outputs: int, arithmetic: Arithmetic, members: int = 0) -> bool:
         rows, columns = self.shape
+        if members:  # whose weights are mostly 0, if there are so many
+            return arithmetic.folded is None and 4 * columns > rows and columns > FEW_COLUMNS
         return arithmetic.folded is None and outputs > 1 and columns > 2 * rows and columns * outputs > CACHED_WEIGHTS
 
     def _transpose(self, shift: np.ndarray | None) -> Sparse:
@@ -74,6 +77,9 @@ class Sparse(Matrix):
 
     def stack(self, others: Sequence[Sparse]) -> Sparse:
         return Sparse(sparse.vstack([matrix.csr for matrix in (self, *others)], format="csr"), self.threads)
+
+    def subset(self, columns: np.ndarray) -> Sparse:
+        return Sparse(self.csr[:, columns], self.threads)
 
     def column(self, index: int) -> np.ndarray:
         return self.csr[:, [index]].toarray()[:, 0]

@@ -41,6 +41,7 @@ class Loss(ABC):
     is_quadratic: ClassVar[bool] = False
     # Coupled outputs compete: a row's Hessian is diag(p) - p p^T for its means p, and moving all alike does nothing.
     is_coupled: ClassVar[bool] = False
+    slope_bound: ClassVar[float] = np.inf  # on the size of the derivative in a score
     # For a fit with no finite minimum: why, what that does to it, and what is so of the rows that cause it.
     separation: ClassVar[tuple[str, str, str]]
 
@@ -206,6 +207,7 @@ class Softmax(Loss):
     """``log(sum(exp(z))) - y . z``, the cross-entropy of ``p = exp(z) / sum(exp(z))``."""
 
     link = "multinomial logit"
+    slope_bound = 1.0
     is_coupled = True
     separation = (
         "The classes are separable, wholly or in part",

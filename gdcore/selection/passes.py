@@ -55,6 +55,7 @@ class RowPasses:
         if not (filled := np.minimum(train[:-1], test) > 0).all():
             raise ValueError(f"Fold {filled.argmin()} of cv has no rows with weight to train on, or none to test on.")
         self._train, self._test = folds.train / train[:, None], folds.test / test[:, None]
+        self.emphasis = float(self._train.max() * totals.sum())  # the most that a member adds to a row's share
         self.most_members = min(max(SHARED_WEIGHTS // objective.null_model[0].size, 1), MOST_MEMBERS)
 
     def hessian(self, member: int) -> np.ndarray | None:

@@ -16,6 +16,7 @@ from gdcore.selection.passes import GramPasses, RowPasses
 from gdcore.selection.path import Path
 from gdcore.selection.ranges import l1_range, l2_range, widened
 from gdcore.selection.tracing import Mapper, Scaler, SharingTracer, Tracer
+from gdcore.solvers.proximal.screening import screened
 
 L2_PER_DECADE = 4  # or one, beside a range of l1
 WIDENINGS = 6  # by a decade each, at most
@@ -38,19 +39,34 @@ class Search:
     def __init__(self, objective: Objective, folds: Folds, report: Callable[[int], Any]) -> None:
         """`report` is told how many candidates there are, each time that one is done."""
         self.objective = objective = objective.centred()
-        objective.use_double()
-        self._passes = (GramPasses if GramPasses.suits(objective, folds) else RowPasses)(objective, folds)
+        self._folds = folds
+        self._adopt(objective, np.arange(objective.data.columns))
         self._report = report
         self._losses: dict[Candidate, np.ndarray] = {}
         self._fits: dict[Candidate, Fit] = {}
         self.unfinished = 0  # fits
 
+    def _adopt(self, objective: Objective, columns: np.ndarray) -> None:
+        """Work on an objective that has just these columns."""
+        objective.use_double()
+        self._passes = (GramPasses if GramPasses.suits(objective, self._folds) else RowPasses)(objective, self._folds)
+        self._columns = columns
+
+    def _screen(self, l1: float) -> bool:
+        """Keep the columns that may get a weight down to this strength. Returns whether they have changed."""
+        whole, before = self.objective, len(self._columns)
+        smaller = screened(whole.but(penalty=whole.penalty._replace(l1=l1)), self._passes.emphasis)
+        objective, columns = smaller or (whole, np.arange(whole.data.columns))
+        if len(columns) != before:
+            self._adopt(objective, columns)
+        return len(columns) != before
+
     def run(self, l1: Strengths, l2: Strengths, scales_of: Scaler, tol: float, max_iter: int) -> Path:
-        objective, data, passes = self.objective, self.objective.data, self._passes
-        has_l1, on_gram = isinstance(l1, str) or any(l1), isinstance(passes, GramPasses)
+        objective, data = self.objective, self.objective.data
+        has_l1, on_gram = isinstance(l1, str) or any(l1), isinstance(self._passes, GramPasses)
         weights = data.columns * (data.outputs if objective.loss.is_coupled else 1)
         kind = SharingTracer if has_l1 or on_gram or weights <= min(SHARED_WEIGHTS, data.extent.rows // 2) else Tracer
-        tracer = kind(passes, len(passes.folds.test) + has_l1, scales_of, tol, max_iter)
+        tracer = None
         l1s = l1_range(objective) if isinstance(l1, str) else list(l1)
         l2s = l2_range(objective, 1 if isinstance(l1, str) else L2_PER_DECADE) if isinstance(l2, str) else list(l2)
         pooled = (
@@ -61,7 +77,11 @@ class Search:
         )
         with ThreadPoolExecutor(data.threads) as pool:
             for _ in range(WIDENINGS + 1):
+                # Each fold would standardise by its own scales, so then no one threshold holds.
+                if (objective.penalty.scales is None and self._screen(min(l1s))) or tracer is None:
+                    tracer = kind(self._passes, len(self._folds.test) + has_l1, scales_of, tol, max_iter)
                 self._trace(tracer, l1s, l2s, pool.map if pooled else map)
+                self.unfinished, tracer.unfinished = self.unfinished + tracer.unfinished, 0
                 candidates = list(product(l1s, l2s))
                 losses = np.array([self._losses[pair] for pair in candidates])
                 means = losses.mean(axis=1).reshape(len(l1s), len(l2s))
@@ -69,7 +89,6 @@ class Search:
                 l2s = widened(l2s, means.min(axis=0), upwards=True) if isinstance(l2, str) else l2s
                 if len(l1s) * len(l2s) == len(candidates):
                     break
-        self.unfinished = tracer.unfinished
         strengths = np.array(candidates).T.copy()
         return Path(strengths[0], strengths[1], losses, self._coef(candidates) if has_l1 else None)
 
@@ -88,11 +107,12 @@ class Search:
         for last, (l1, l2) in pairwise([(np.inf, np.inf), *new]):
             if l1 > last[0]:
                 tracer.restart()
-            results = waiting[l1, l2] = tracer.solve(Penalty(l2, l1, self.objective.penalty.factors), mapper)
+            results = waiting[l1, l2] = tracer.solve(Penalty(l2, l1, passes.objective.penalty.factors), mapper)
             if len(results) > folds:
-                weights = results[-1][:, :-1]
-                places = np.flatnonzero(weights != 0)
-                self._fits[l1, l2] = Fit(places, weights.flat[places], results.pop()[:, -1].copy())
+                parameters = results.pop()
+                outputs, columns = np.divmod(np.flatnonzero(parameters[:, :-1] != 0), len(self._columns))
+                places = outputs * self.objective.data.columns + self._columns[columns]
+                self._fits[l1, l2] = Fit(places, parameters[outputs, columns], parameters[:, -1].copy())
             if len(waiting) == passes.most_members or (l1, l2) == new[-1]:
                 losses = [passes.held_out(fold, [fits[fold] for fits in waiting.values()]) for fold in range(folds)]
                 self._losses.update(zip(waiting, np.transpose(losses), strict=True))

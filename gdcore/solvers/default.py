@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from gdcore.objective import Objective
 from gdcore.solvers.lbfgs.quasi_newton import QuasiNewton
 from gdcore.solvers.least_squares.refinement import LeastSquares
 from gdcore.solvers.proximal.newton import ProximalNewton
+from gdcore.solvers.proximal.screening import Screened, screened
 from gdcore.solvers.row_space import RowSpace
 from gdcore.solvers.solver import DEFAULT_TOL, Optimiser, Precision, State
 
@@ -21,9 +24,11 @@ def default_solver(objective: Objective, start: State, tol: float | str | None) 
     precision = Precision(tol if isinstance(tol, float) else DEFAULT_TOL, tol is None or (tol == "auto" and small))
     objective = objective.centred()
     if objective.penalty.l1:
+        if (smaller := screened(objective)) is not None:
+            return Screened(objective, start, *smaller, partial(ProximalNewton, precision=precision))
         return ProximalNewton(objective, start, precision)
     if RowSpace.suits(objective):
-        return RowSpace(objective, start, lambda narrow, state: _for_tall(narrow, state, precision))
+        return RowSpace(objective, start, partial(_for_tall, precision=precision))
     return _for_tall(objective, start, precision)
 
 

@@ -13,9 +13,9 @@ import numpy as np
 from scipy.linalg import lapack
 
 from gdcore.matrices import Dense
-from gdcore.objective import Dataset, Objective, Penalty, Point, move_origin
+from gdcore.objective import Dataset, Objective, Penalty, move_origin
 from gdcore.solvers.least_squares.refinement import LeastSquares, cell_noise
-from gdcore.solvers.solver import Optimiser, State
+from gdcore.solvers.solver import Optimiser, Reduced, State
 from gdcore.sources.block import stack
 from gdcore.sources.source import MemorySource
 
@@ -26,7 +26,7 @@ MIXED_SIZES = 1e8  # a rotation would blur small columns with the rounding of on
 REFLECTOR_BLOCK = 32
 
 
-class RowSpace(Optimiser):
+class RowSpace(Reduced):
     @staticmethod
     def suits(objective: Objective) -> bool:
         """The rotated rows are dense, so they must not be much more than what is stored."""
@@ -64,21 +64,13 @@ class RowSpace(Optimiser):
         narrow.noise = np.hypot(errors, np.hypot.accumulate(errors[::-1])[::-1] / count**0.5)[:count]
         wide = start.about(self._origin)
         weights = lapack.dgemqrt(self._reflectors, self._factors, wide[:, self._order].T, trans="T")[0][:count]
-        self._inner = solver_for(
+        self.inner = solver_for(
             Objective(narrow, objective.loss, Penalty(objective.penalty.l2), objective.fit_intercept).centred(),
             State(np.ascontiguousarray(np.column_stack([weights.T, wide[:, -1]])), np.zeros(count)),
         )
 
-    def iteration_seconds(self) -> float:
-        return self._inner.iteration_seconds()
-
-    def iterate(self) -> tuple[Point, float]:
-        result = self._inner.iterate()
-        self.verdict, self.loss = self._inner.verdict, self._inner.loss
-        return result
-
     def parameters(self) -> np.ndarray:
-        narrow = move_origin(self._inner.parameters(), -self._inner.objective.centre)
+        narrow = move_origin(self.inner.parameters(), -self.inner.objective.centre)
         weights = np.zeros((len(self._reflectors), len(narrow)), order="F")
         weights[: narrow.shape[1] - 1] = narrow[:, :-1].T
         wide = np.empty((len(narrow), len(weights) + 1))

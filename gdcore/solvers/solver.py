@@ -101,3 +101,17 @@ class Optimiser(ABC):
             self.parameters(), self.objective.centre, state.iteration + len(records), state.step + taken, state.seed
         )
         return np.array(records).T
+
+
+class Reduced(Optimiser):
+    """It hands a smaller problem with the same minimum to another solver."""
+
+    inner: Optimiser
+
+    def iteration_seconds(self) -> float:
+        return self.inner.iteration_seconds()
+
+    def iterate(self) -> tuple[Point, float]:
+        result = self.inner.iterate()
+        self.verdict, self.loss = self.inner.verdict, self.inner.loss
+        return result

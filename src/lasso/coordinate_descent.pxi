@@ -3,25 +3,78 @@
 # It keeps `changes`, the rows' scores of s. A row's Hessian is diag(masses), less masses means^T if its outputs are
 # coupled; the last line of `changes` is then their average under the means.
 #
-# Where they are not, the intercept follows each weight, as if the column were centred. That move is kept apart
-# until the sweep ends, so that it costs nothing.
+# The outputs take turns. In each, the intercept follows every weight, as if the column were centred. That move is
+# kept apart until the turn ends, so that it costs nothing.
 
-cdef inline unrolled visit_column(
-    const bint coupled, const bint moves, const int32_t* rows, const double* values, Py_ssize_t length,
-    const double* masses, const double* means, double* changes, double* averages, double* result,
-) noexcept nogil:
-    """If it `moves`, add result[0] times the column to the changes. Else find the slope that they add."""
-    cdef Py_ssize_t i, r
-    cdef double total = 0, amount = result[0]
-    for i in range(length):
-        r = rows[i]
-        if moves:
-            changes[r] += amount * values[i]
-            if coupled:
-                averages[r] += amount * values[i] * means[r]
-        else:
-            total += values[i] * masses[r] * (changes[r] - averages[r] if coupled else changes[r])
-    result[0] = total
+cdef struct RowModel:  # in one output's score
+    double slope, curvature
+
+
+cdef struct Cells:  # of a column
+    const int32_t* rows
+    const double* values
+    Py_ssize_t length
+
+
+cdef inline double column_slope(Cells cells, const RowModel* model) noexcept nogil:
+    cdef double sums[4]  # kept apart, so that no sum waits for the last
+    cdef Py_ssize_t i, j
+    for j in range(4):
+        sums[j] = 0
+    for i in range(cells.length // 4):
+        for j in range(4):
+            sums[j] += cells.values[4 * i + j] * model[cells.rows[4 * i + j]].slope
+    for i in range(cells.length // 4 * 4, cells.length):
+        sums[0] += cells.values[i] * model[cells.rows[i]].slope
+    return (sums[0] + sums[1]) + (sums[2] + sums[3])
+
+
+cdef inline void move_column(Cells cells, double amount, RowModel* model) noexcept nogil:
+    cdef RowModel* row
+    cdef Py_ssize_t i
+    for i in range(cells.length):
+        row = model + cells.rows[i]
+        row.slope += amount * cells.values[i] * row.curvature
+
+
+cdef inline void measure_column(Cells cells, const RowModel* model, double* curvature, double* mass) noexcept nogil:
+    cdef double term, squares = 0, total = 0
+    cdef Py_ssize_t i
+    for i in range(cells.length):
+        term = cells.values[i] * model[cells.rows[i]].curvature
+        squares, total = squares + term * cells.values[i], total + term
+    curvature[0], mass[0] = squares + 1e-150, total
+
+
+cdef struct Turn:  # one output's lines
+    Py_ssize_t rows
+    const double* masses
+    const double* means  # NULL unless outputs are coupled
+    double* changes
+    double* averages
+
+
+cdef inline RowModel begin_turn(Turn turn, RowModel* model) noexcept nogil:
+    """Returns the sums over rows, which are the intercept's."""
+    cdef RowModel total = RowModel(0, 0)
+    cdef Py_ssize_t r
+    for r in range(turn.rows):
+        model[r].slope = turn.masses[r] * (turn.changes[r] - turn.averages[r])
+        model[r].curvature = turn.masses[r] * (1 if turn.means == NULL else 1 - turn.means[r])
+        total = RowModel(total.slope + model[r].slope, total.curvature + model[r].curvature)
+    return total
+
+
+cdef inline void end_turn(Turn turn, const RowModel* model, double drift) noexcept nogil:
+    """Each row's move shows in its slope. That of a row with no curvature matters to nothing."""
+    cdef double move
+    cdef Py_ssize_t r
+    for r in range(turn.rows):
+        move = model[r].slope - turn.masses[r] * (turn.changes[r] - turn.averages[r])
+        move = drift + (move / model[r].curvature if model[r].curvature > 1e-12 * turn.masses[r] + 1e-290 else 0)
+        turn.changes[r] += move
+        if turn.means != NULL:
+            turn.averages[r] += move * turn.means[r]
 
 
 def sweep_columns(
@@ -36,8 +89,7 @@ def sweep_columns(
     The weights go output by output, and each output ends with its intercept, unless that is held still.
     """
     cdef const Storage* storage = &columns.storage
-    cdef Py_ssize_t i, j, k, line, first, length, count = weights.shape[0], n = storage.width
-    cdef Py_ssize_t outputs = changes.shape[0] - 1
+    cdef Py_ssize_t j, k, line, count = weights.shape[0], n = storage.width, outputs = changes.shape[0] - 1
     cdef bint coupled = means is not None
     check_shape("terms", terms, 3, count)
     check_shape("changes", changes, max(outputs, 1) + 1, max(n, 1))
@@ -49,54 +101,44 @@ def sweep_columns(
     for j in range(count):
         if not (0 <= places[0, j] < outputs and -1 <= places[1, j] < storage.cells.rows):
             raise ValueError(f"The place of weight {j} is out of range.")
-    cdef Buffer all_rows = Buffer(n * sizeof(int32_t)), ones = Buffer(n * sizeof(double))
-    cdef const int32_t* rows
-    cdef const double* values
-    cdef const double* mass
-    cdef const double* mean = NULL
-    cdef double* averages = &changes[outputs, 0]
-    cdef double old, new, slope = 0, curvature, column_mass, fall = 0, total = 0, follow = 0, drift = 0
-    cdef Py_ssize_t intercept = -1
+    cdef Buffer buffer = Buffer(n * sizeof(RowModel))
+    cdef RowModel* model = <RowModel*>buffer.data
+    cdef const int32_t* starts = <const int32_t*>storage.starts
+    cdef double old, new, slope, curvature, follow, drift, fall = 0
+    cdef Py_ssize_t intercept
+    cdef RowModel total
+    cdef Cells cells
+    cdef Turn turn
     with nogil:
-        for i in range(n):
-            (<int32_t*>all_rows.data)[i], (<double*>ones.data)[i] = <int32_t>i, 1
-            total += masses[0, i]
-        for j in range(count - 1, -1, -1):
-            k, line, old = places[0, j], places[1, j], weights[j]
-            rows, values, length = <int32_t*>all_rows.data, <double*>ones.data, n
-            if line >= 0:
-                first = (<const int32_t*>storage.starts)[line]
-                rows, values = <const int32_t*>storage.indices + first, <const double*>storage.cells.data + first
-                length = (<const int32_t*>storage.starts)[line + 1] - first
-            mass = &masses[k if coupled else 0, 0]
+        j = count - 1
+        while j >= 0:
+            k, intercept, drift = places[0, j], -1, 0
+            turn = Turn(n, &masses[k * coupled, 0], NULL, &changes[k, 0], &changes[outputs, 0])
             if coupled:
-                mean = &means[k, 0]
-                visit_column(True, False, rows, values, length, mass, mean, &changes[k, 0], averages, &slope)
-            else:
-                visit_column(False, False, rows, values, length, mass, mean, &changes[k, 0], averages, &slope)
-            if measures[0, j] == 0:
-                curvature = column_mass = 0
-                for i in range(length):
-                    column_mass += values[i] * mass[rows[i]]
-                    curvature += values[i] * values[i] * mass[rows[i]] * (1 - mean[rows[i]] if coupled else 1)
-                measures[0, j], measures[1, j] = curvature + terms[1, j] + 1e-150, column_mass
-            curvature, column_mass = measures[0, j], measures[1, j]
-            follow = column_mass / total if intercept >= 0 else 0
-            curvature = max(curvature - follow * column_mass, 1e-10 * curvature)
-            slope += terms[0, j] + terms[1, j] * old + drift * column_mass
-            new = weights[j] = shrunk(old * curvature - slope, terms[2, j]) / curvature
-            if new != old:
-                fall += curvature * (new - old) * (new - old) / 2
-                slope, drift = new - old, drift - follow * (new - old)
-                if coupled:
-                    visit_column(True, True, rows, values, length, mass, mean, &changes[k, 0], averages, &slope)
-                else:
-                    visit_column(False, True, rows, values, length, mass, mean, &changes[k, 0], averages, &slope)
-            if line < 0 and not coupled and total > 0:
-                intercept = j
-            if intercept >= 0 and (j == 0 or places[0, j - 1] != k):
-                for i in range(n):
-                    changes[k, i] += drift
+                turn.means = &means[k, 0]
+            total = begin_turn(turn, model)
+            while j >= 0 and places[0, j] == k:
+                line, old = places[1, j], weights[j]
+                if line >= 0:
+                    cells = Cells(
+                        <const int32_t*>storage.indices + starts[line],
+                        <const double*>storage.cells.data + starts[line], starts[line + 1] - starts[line],
+                    )
+                    if measures[0, j] == 0:
+                        measure_column(cells, model, &measures[0, j], &measures[1, j])
+                    follow = measures[1, j] / total.curvature if intercept >= 0 else 0
+                    curvature = max(measures[0, j] - follow * measures[1, j], 1e-10 * measures[0, j]) + terms[1, j]
+                    slope = terms[0, j] + terms[1, j] * old + column_slope(cells, model) + drift * measures[1, j]
+                    new = weights[j] = shrunk(old * curvature - slope, terms[2, j]) / curvature
+                    if new != old:
+                        fall += curvature * (new - old) * (new - old) / 2
+                        drift -= follow * (new - old)
+                        move_column(cells, new - old, model)
+                elif total.curvature > 0:
+                    intercept, drift = j, -(terms[0, j] + total.slope) / total.curvature
+                    fall += total.curvature * drift * drift / 2
+                j -= 1
+            end_turn(turn, model, drift)
+            if intercept >= 0:
                 weights[intercept] += drift
-                intercept, drift = -1, 0
     return fall

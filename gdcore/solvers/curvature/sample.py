@@ -163,12 +163,12 @@ class Sample:
         columns, shift = places[:-1], self.exact.shift
         if len(places) == parameters.shape[1]:
             return self, parameters, Partition(len(columns))
-        if (X := self.block.X.subset(columns)) is None:
+        if (X := self.block.X).has_quick_columns or X.groups:  # which skip the other columns as they go
             return self, parameters, Partition(len(columns), columns)
         other = object.__new__(Sample)
         vars(other).update(
             vars(self),
-            block=replace(self.block, X=X),
+            block=replace(self.block, X=X.subset(columns)),
             exact=Arithmetic(True, None if shift is None else shift[columns]),
         )
         return other, parameters.take(places, 1), Partition(len(columns))

@@ -25,6 +25,7 @@ from gdcore.solvers.solver import Optimiser, Precision, State
 
 WHOLE_WIDTH = 160  # a tall table with no more weights needs no working set
 MOST_GRAM_WEIGHTS = 2048
+LEVEL_GRAM_WEIGHTS = 512  # with more, one-hot columns are quicker to sweep than to factor
 NEAR = 0.85  # of the threshold: a gradient that may cross it with the next step, or the next penalty
 FEWEST_NEWCOMERS = 32  # the working set may gain this many columns at a time, or double
 FREE_PRODUCTS = 3e6  # a Gram matrix that takes no more is made for every step
@@ -111,7 +112,7 @@ class ProximalNewton(Optimiser):
             terms = self._terms(point, self._model.places)
             self.loss = point.loss - _native.f64.penalty_along(terms.weights, -terms.weights, 1.0, *terms[2:])[0]
             self._before, allowance = (point, self.loss), self.objective.allowance(self.loss, self._tol)
-            step = self._model.step(terms, 1e-3 * (WORKING_PRECISION * self.loss if self._polish else allowance))
+            step = self._model.step(terms, 1e-3 * (WORKING_PRECISION * self.loss if self._proves else allowance))
             self._needs_gram |= not self._model.is_exact
             if self._is_known:  # the model is J itself
                 self.point, self.verdict = (yield self._moved(point, terms.weights + step)), "converged"
@@ -119,8 +120,11 @@ class ProximalNewton(Optimiser):
             promise = -terms.gradient.ravel().dot(step.ravel())
             promise -= _native.f64.penalty_along(terms.weights, step, 1.0, *terms[2:])[0]
             last, self._decrease = self._decrease, promise
-            if promise > SLOW * last and not is_fresh:
-                self._built_at = np.inf
+            if promise > SLOW * last:
+                self._built_at = self._built_at if is_fresh else np.inf
+                self._needs_gram |= promise < allowance  # sweeps crawl where columns nearly depend on one another
+            if not self._proves:  # the last step is taken unchecked, and leaves no more than this share
+                allowance /= SLOW
             if is_complete and self._judge(point, promise, allowance, stuck=False):
                 if self.verdict != "converged":
                     return 0.0
@@ -184,6 +188,11 @@ class ProximalNewton(Optimiser):
         model, is_constant = self._model, self.objective.loss.is_quadratic
         if self._is_known:
             return True
+        is_current = isinstance(model, ColumnSubproblem) and model.parameters is point.parameters
+        if is_current and self._sample is not None and self._built_at < np.inf and not self._needs_gram:
+            assert isinstance(model, ColumnSubproblem)
+            model.choose(places)
+            return True
         if isinstance(model, GramSubproblem) and model.places is places:
             if is_constant and self._sample is not None:
                 return True
@@ -198,8 +207,9 @@ class ProximalNewton(Optimiser):
     def _subproblem(self, point: Point, places: np.ndarray, kept: np.ndarray | bool | None) -> Subproblem:
         data, loss, sample = self.objective.data, self.objective.loss, self._sample
         assert sample is not None
-        fits = len(places) * (loss.outputs if loss.is_coupled else 1) <= MOST_GRAM_WEIGHTS
-        if fits and (self._needs_gram or places is self._every or not data.extent.example.has_quick_columns):
+        size, X = len(places) * (loss.outputs if loss.is_coupled else 1), data.extent.example
+        sweeps = X.has_quick_columns or (X.groups and size > LEVEL_GRAM_WEIGHTS)
+        if size <= MOST_GRAM_WEIGHTS and (self._needs_gram or places is self._every or not sweeps):
             return GramSubproblem.of(sample, point.parameters, places, kept)
         return ColumnSubproblem(sample, point.parameters, places, kept)
 

@@ -90,10 +90,10 @@ class ColumnSubproblem:
     def __init__(
         self, sample: Sample, parameters: np.ndarray, places: np.ndarray, kept: np.ndarray | bool | None = None
     ) -> None:
-        self.places, self.is_exact = places, True  # until it runs out of sweeps
+        self.parameters, self.is_exact = parameters, True  # until it runs out of sweeps
         loss, transposed = sample.objective.loss, sample.block.X.transposed(sample.exact.shift)
-        self._columns, lines = transposed.sparse_rows(places[:-1])
-        self._lines, self._means = np.append(lines, -1), None
+        self._transposed, self._means, self._proves = transposed, None, kept is not None
+        self.choose(places)
         passes, intercepts = scored_passes(transposed.serial(), loss, sample.block.labelling, parameters)
         if loss.is_coupled:
             self._means = np.ascontiguousarray(passes.predict(intercepts, MEANS)[0].T)
@@ -103,30 +103,40 @@ class ColumnSubproblem:
         if (shares := sample.boosts if kept is None else kept) is not None:
             self._masses *= shares
 
+    def choose(self, places: np.ndarray) -> None:
+        self._columns, lines = self._transposed.sparse_rows(places[:-1])
+        self.places, self._lines = places, np.append(lines, -1)
+
     def step(self, terms: Terms, precision: float) -> np.ndarray:
-        """It ends when a sweep gains under `precision`, or a small share of what all have gained."""
+        """It ends when a sweep gains under `precision`, or, unless it is for a proof, a small share of all the gain."""
         chosen = (terms.weights != 0) | (np.abs(terms.gradient) >= 0.8 * terms.lasso)
         outputs, columns = np.nonzero(chosen)
         places = np.array([outputs, self._lines[columns]], np.intp)
         lines = np.array([terms.gradient[chosen], terms.ridge[columns], terms.lasso[columns]])
         start, curvatures = terms.weights[chosen], np.zeros((2, len(columns)))
         weights, changes = start.copy(), np.zeros((len(chosen) + 1, self._masses.shape[1]))
-        trail: list[tuple[np.ndarray, np.ndarray]] = []
+        trail, trail_changes = (np.empty((EXTRAPOLATED_SWEEPS + 1, *array.shape)) for array in (weights, changes))
         gained, self.is_exact = 0.0, False
-        for _ in range(MOST_SWEEPS):
+        for sweep in range(MOST_SWEEPS):
             fall = _native.f64.sweep_columns(
                 self._columns, places, lines, self._masses, self._means, curvatures, weights, changes
             )
             gained += fall
-            if fall <= max(precision, INEXACT * gained * (precision > 0)):
+            if fall <= max(precision, 0 if self._proves else INEXACT * gained):
                 self.is_exact = True
                 break
-            trail.append((weights.copy(), changes.copy()))
-            if len(trail) > EXTRAPOLATED_SWEEPS:
-                weights, changes = min(trail[-1], _extrapolated(trail), key=lambda end: self._value(lines, start, *end))
-                trail = []
+            slot = sweep % len(trail)
+            trail[slot], trail_changes[slot] = weights, changes
+            if slot == EXTRAPOLATED_SWEEPS:
+                shares = _cancelling_shares(np.diff(trail, axis=0) * np.sqrt(curvatures[0]))
+                mixed = shares @ trail[1:], np.tensordot(shares, trail_changes[1:], 1)
+                weights, changes = min((weights, changes), mixed, key=lambda end: self._value(lines, start, *end))
         step = np.zeros(chosen.shape)
         step[chosen] = weights - start
+        if self._proves and self._means is not None and terms.lasso[-1] == 0:  # its intercepts must have no slope left
+            slopes = terms.gradient[:, -1] + np.vecdot(self._masses, changes[:-1] - changes[-1])
+            hessian = np.diag(self._masses.sum(axis=1)) - self._masses @ self._means.T
+            step[:, -1] -= np.linalg.lstsq(hessian, slopes, rcond=1e-12)[0]
         return step
 
     def _value(self, lines: np.ndarray, start: np.ndarray, weights: np.ndarray, changes: np.ndarray) -> float:
@@ -135,14 +145,11 @@ class ColumnSubproblem:
         return float(lines[0] @ step + rise + np.vdot(scores * self._masses, scores) / 2)
 
 
-def _extrapolated(trail: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
-    """The mix of the iterates in which their differences most nearly cancel."""
-    weights, changes = (np.array(arrays) for arrays in zip(*trail, strict=True))
-    moves = np.diff(changes.reshape(len(trail), -1), axis=0)
+def _cancelling_shares(moves: np.ndarray) -> np.ndarray:
+    """Those that add up to 1, and make the shortest mix of the `moves`."""
     products = moves @ moves.T
     shares = np.linalg.solve(products + (1e-10 * products.trace() + 1e-300) * np.eye(len(moves)), np.ones(len(moves)))
-    shares /= shares.sum()
-    return shares @ weights[1:], np.tensordot(shares, changes[1:], 1)
+    return shares / shares.sum()
 
 
 Subproblem = GramSubproblem | ColumnSubproblem
