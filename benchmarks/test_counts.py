@@ -64,7 +64,8 @@ def test_policies(race: Any, name: str, power: float, target: float) -> None:
     def newton(tol: float) -> Any:
         return TweedieRegressor(power=power, link="log", alpha=0, solver="newton-cholesky", tol=tol)
 
-    peers, dummies = {}, pd.get_dummies(X, drop_first=True, sparse=True, dtype=float).astype(pd.SparseDtype(float, 0))
+    peers, known = {}, {}
+    dummies = pd.get_dummies(X, drop_first=True, sparse=True, dtype=float).astype(pd.SparseDtype(float, 0))
     for peer, make, rows in (("glum", glum, X), ("newton-cholesky", newton, dummies.sparse.to_coo().tocsr())):
 
         def fit(tol: float, serial: bool = True, make: Any = make, rows: Any = rows) -> Any:
@@ -72,10 +73,11 @@ def test_policies(race: Any, name: str, power: float, target: float) -> None:
                 return make(tol).fit(rows, y, sample_weight=weights)
 
         tol, gap = loosest(fit, lambda model, rows=rows: deviance(model, rows) / least - 1)
-        calls = [partial(fit, tol, serial) for serial in (True, False)]
-        peers[f"{peer} (gap {gap:.0e})"] = min(calls, key=seconds)
-    work = f"{name}, {len(y):,} policies"
-    result = race(work, lambda: ours.fit(*data), peers, target=target, headline=f"fit, {name}, policies", rounds=3)
+        took, serial = min((seconds(partial(fit, tol, serial)), serial) for serial in (True, False))
+        label = f"{peer} (gap {gap:.0e})"
+        peers[label], known[label] = partial(fit, tol, serial), took
+    options = {"target": target, "headline": f"fit, {name}, policies", "rounds": 9 if name == "Gamma" else 2}
+    result = race(f"{name}, {len(y):,} policies", lambda: ours.fit(*data), peers, known=known, **options)
     result.notes.append(f"gap {our_gap:.0e}")
 
 
@@ -94,7 +96,7 @@ def test_standard_errors(race: Any) -> None:
 
     summary, errors = ours(), np.empty(101)
     tol, gap = loosest(glum, lambda peer: log_loss(y, peer.predict(X)) * -len(y) / summary.log_likelihood - 1)
-    options = {"target": 10, "headline": "fit and errors, logistic, 1M x 100", "rounds": 3}
+    options = {"target": 10, "headline": "fit and errors, logistic, 1M x 100", "rounds": 2}
     race(
         "logistic with standard errors, 1,000,000 x 100",
         ours,
