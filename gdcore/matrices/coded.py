@@ -58,7 +58,7 @@ class Coded(Matrix):
         size, lines = partition.size + 1, partition.lines(self.shape[1])
         out = np.zeros((size + partition.levels, size))
         kernels.level_gram(rows, weights, arithmetic.shift, order, self.threads, out, lines)
-        numeric = np.append(lines[self._numeric], size - 1)
+        numeric = np.concatenate([lines[self._numeric], [size - 1]])
         products, kept = self._gram(len(numeric) - 1, weights, arithmetic, order), numeric >= 0
         out[numeric[kept]] = out[:size, numeric[kept]].T
         out[np.ix_(numeric[kept], numeric[kept])] = products[np.ix_(kept, kept)]

@@ -12,8 +12,9 @@ def _equivalents(formulas: str) -> dict[str, str]:
 
 OF_A_MEAN_LOSS = _equivalents("Use l2=alpha, or l1=alpha * l1_ratio and l2=alpha * (1 - l1_ratio). For none, use l2=0.")
 OF_CLASSIFIERS = _equivalents(
-    'On n rows, C is l2=1 / (C * n), or with penalty="l1", l1=1 / (C * n). SGDClassifier\'s alpha is l2=alpha. '
-    "With l1_ratio, l1 takes that share of the strength and l2 the rest. For no penalty, use l2=0."
+    'On n rows, C is l2=1 / (C * n), or with penalty="l1", l1=1 / (C * n). LogisticRegression\'s alpha is '
+    "l2=alpha / n, and SGDClassifier's is l2=alpha. With l1_ratio, l1 takes that share of the strength and l2 the "
+    "rest. For no penalty, use l2=0."
 )
 OF_LEAST_SQUARES = _equivalents(
     "scikit-learn halves the squared error, so Lasso's alpha is l1=2 * alpha, and ElasticNet's or SGDRegressor's is "
