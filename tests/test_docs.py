@@ -77,6 +77,7 @@ def test_an_elastic_net_classifier_is_scikit_learns_under_the_conversion_given(c
     np.testing.assert_allclose(ours.fit(X, y).coef_, theirs.fit(X, y).coef_, atol=1e-7)
 
 
+@pytest.mark.skipif(not (ROOT / "src").exists(), reason="the tests were copied out of the checkout")
 def test_the_files_that_the_architecture_names_exist():
     for name in re.findall(r"`([\w/]+(?:\.(?:py|pxi|pyx|h)|/))`", PAGES["architecture.md"].read_text(encoding="utf-8")):
         assert any((ROOT / folder / name).exists() for folder in ("", "gdcore", "gdcore/solvers", "src")), name

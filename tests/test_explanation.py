@@ -101,4 +101,4 @@ def test_selectors_pick_original_columns(flats):
     with pytest.raises(ValueError, match="could not convert string"):  # before the model sees X, as the manual says
         RFE(LinearRegression(), **options).fit(frame, y)
     numbers = frame.with_columns(pl.col("city", "shop").rank("dense"))
-    assert list(RFE(LinearRegression(), **options).fit(numbers, y).get_feature_names_out()) == ["city", "area"]
+    assert numbers[:, RFE(LinearRegression(), **options).fit(numbers, y).support_].columns == ["city", "area"]

@@ -123,7 +123,8 @@ def test_shuffled_batches_and_partial_fit_keep_rows_and_offsets_together(name):
 
 
 def test_lazy_steps_on_a_wide_sparse_matrix(rng):
-    X, offsets = sparse.random_array((200, 20_000), density=2e-4, rng=rng, format="csr"), rng.normal(size=200)
+    X = sparse.random_array((200, 20_000), density=2e-4, random_state=rng, format="csr")
+    offsets = rng.normal(size=200)
     y = rng.poisson(np.exp(offsets))
     options = {"learning_rate": 0.05, "l2": 0.01, "batch_size": 10, "shuffle": False, "max_iter": 1, "tol": None}
     model = PoissonRegression(offset=0, **options).fit(sparse.hstack([offsets[:, None], X], "csr"), y)

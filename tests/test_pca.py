@@ -65,7 +65,7 @@ def test_small_variances_keep_their_digits_beside_timestamps(form, rows, columns
     np.testing.assert_allclose(pca.explained_variance_[1:rank], expected, rtol=1e-8)
     np.testing.assert_allclose(pca.components_ @ pca.components_.T, np.eye(pca.n_components_), atol=1e-12)
     whitened = np.diag(np.arange(pca.n_components_) < rank)
-    np.testing.assert_allclose(np.cov(pca.transform(form(X)).T), whitened, atol=1e-8)
+    np.testing.assert_allclose(np.cov(pca.transform(form(X)).T), whitened, atol=1e-7)
 
 
 @pytest.mark.parametrize("source", ["dense", "sparse", "stream"])

@@ -66,6 +66,7 @@ def wide(classes, rows=240, columns=4200, stored=5):
     rng = np.random.default_rng(0)
     places = np.arange(rows).repeat(stored), (columns * rng.random(rows * stored) ** 5).astype(int)
     X = sparse.csr_array((rng.uniform(0.2, 1, rows * stored), places), (rows, columns))
+    X.sum_duplicates()  # which older SciPy leaves, and scikit-learn's scaler then miscounts
     scores = X @ rng.normal(size=(columns, max(classes, 1))) + 0.1 * rng.normal(size=(rows, 1))
     return X, scores.argmax(axis=1) if classes else scores[:, 0]
 

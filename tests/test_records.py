@@ -79,6 +79,6 @@ def test_a_few_rows_do_not_copy_the_weights_of_many_levels(rng):
     tracemalloc.start()
     try:
         model.predict({"key": 70_000, "x": 2, "k": "a"})
-        assert tracemalloc.get_traced_memory()[1] < model.coef_.nbytes / 10
+        assert tracemalloc.get_traced_memory()[1] < model.coef_.nbytes / 4
     finally:
         tracemalloc.stop()

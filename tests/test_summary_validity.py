@@ -177,7 +177,7 @@ def test_a_loaded_model_has_the_same_summary(tmp_path):
 
 
 def test_what_cannot_be_afforded_is_refused_before_a_row_is_read(rng):
-    wide, y = sparse.random_array((50, 5000), density=0.01, rng=rng), rng.normal(size=50)
+    wide, y = sparse.random_array((50, 5000), density=0.01, random_state=rng), rng.normal(size=50)
     model, start = LinearRegression(l2=1).fit(wide, y), time.process_time()
     with pytest.raises(ValueError, match=r"5,001 weights.*without data"):
         model.summary("not even opened", y)

@@ -132,6 +132,7 @@ def test_a_blas_that_runs_on_openmp_does_not_make_fits_serial(monkeypatch):
 @threaded
 @pytest.mark.skipif("OMP_NUM_THREADS" in os.environ, reason="which overrides the count of cores")
 @pytest.mark.parametrize("first", ["os", "sklearn"])
-def test_binding_threads_to_cores_does_not_lessen_them(first):
+def test_binding_threads_to_cores_does_not_lessen_them(first, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)  # which a LocalCluster of an earlier test may have left
     result = run("print(gdcore.build_info()['threads'])", first, OMP_PROC_BIND="true")
     assert result.stdout == f"{gdcore.build_info()['threads']}\n"
