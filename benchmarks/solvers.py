@@ -19,6 +19,8 @@ from threadpoolctl import ThreadpoolController
 
 import gdcore
 
+CLOSE = 1e-6  # to the minimum, relatively
+FINE_TOLERANCES = (1, 0.3, 0.1, 3e-2, 1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6, 1e-7)
 TOLERANCES = (1e-2, 1e-3, 1e-4, 1e-5, 1e-7)
 SMALL_CELLS = 10**6
 RETRY_SECONDS = 5
@@ -62,7 +64,7 @@ def classifiers(rows: int) -> dict[str, Maker]:
     def liblinear(tol: float, max_iter: int) -> Any:  # which penalises the intercept unless that is scaled up
         return scikit_learn("liblinear", tol, max_iter).set_params(intercept_scaling=100)
 
-    makers = {solver: partial(scikit_learn, solver) for solver in ("newton-cholesky", "lbfgs", "newton-cg")}
+    makers = {solver: partial(scikit_learn, solver) for solver in ("newton-cholesky", "lbfgs", "newton-cg", "sag")}
     return makers | {"glum": glum, "intelex": intelex, "liblinear": liblinear}
 
 
@@ -72,7 +74,11 @@ def regressors() -> dict[str, Maker]:
 
         return LinearRegression()
 
-    return {"intelex": intelex, "Ridge": lambda tol, max_iter: linear_model.Ridge(1e-9, copy_X=True)}
+    return {
+        "intelex": intelex,
+        "Ridge": lambda tol, max_iter: linear_model.Ridge(1e-9, copy_X=True),
+        "LinearRegression": lambda tol, max_iter: linear_model.LinearRegression(),
+    }
 
 
 def fit_with(model: Any, X: Any, y: np.ndarray, serial_blas: bool) -> None:
@@ -98,13 +104,25 @@ def timed(call: Callable[[], Any], limit: float) -> float | None:
     return time.perf_counter() - start
 
 
+def loosest(fit: Callable[..., Any], gap_of: Callable[[Any], float]) -> tuple[float, float]:
+    """The loosest tolerance at which a peer's `fit` comes close enough, and its gap there."""
+    low, high, gaps = -1, len(FINE_TOLERANCES), {}
+    while high - low > 1:
+        middle = (low + high + 1) // 2
+        gaps[middle] = gap_of(fit(FINE_TOLERANCES[middle]))
+        assert gaps[middle] > -1e-8, "a peer found a lower J than gdcore's tightest fit"
+        low, high = (low, middle) if gaps[middle] <= CLOSE else (middle, high)
+    assert high in gaps, "a peer never came close enough"
+    return FINE_TOLERANCES[high], gaps[high]
+
+
 def race_to_optimum(
     race: Any,
     work: str,
     data: tuple[Any, np.ndarray],
     names: list[str] | None = None,
     *,
-    close: float = 1e-6,
+    close: float = CLOSE,
     patience: float = 10.0,
     most_ratio: float = np.inf,
     max_iter: int = 200,
@@ -132,7 +150,7 @@ def race_to_optimum(
         assert gap > -1e-8, f"{name} found a lower J than gdcore's tightest fit"
         return Attempt(took, gap, call)
 
-    for name in names or makers:
+    for name in names or [name for name in makers if name != "sag"]:
         limit, last = min([patience, *(2 * took + 0.05 for took in known.values())]), None
         for tol in tolerances:
             if (found := attempt(name, tol, serial, limit)) is None or (last := found).gap <= close:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,7 +13,7 @@ import datasets
 import pytest
 from dask_ml.linear_model import LogisticRegression
 from distributed import Client, wait
-from solvers import objective
+from solvers import CLOSE, objective
 
 import gdcore
 
@@ -38,13 +39,18 @@ def data() -> Iterator[tuple[datasets.Data, tuple[da.Array, da.Array]]]:
 def test_beside_dask_ml(race: Any, data: Any) -> None:
     (X, y), lazy = data
     ours = gdcore.LogisticRegression()
-    models = {solver: LogisticRegression(solver=solver, max_iter=20) for solver in ("lbfgs", "newton")}
-    peers = {f"dask-ml {solver}": lambda model=model: model.fit(*lazy) for solver, model in models.items()}
-    options = {"target": 5, "rounds": 1, "headline": "fit on two Dask workers, 4M x 100"}
-    result = race("logistic on Dask, 4,000,000 x 100", lambda: ours.fit(*lazy), peers, **options)
-    losses = {name: objective(model, X, y, ours.l2_) for name, model in (models | {"gdcore": ours}).items()}
-    result.notes += [f"{name} ends at {loss:.8f}" for name, loss in losses.items()]
-    assert losses["gdcore"] <= min(losses.values()) * (1 + 1e-6)
+    least, models = objective(gdcore.LogisticRegression(tol=1e-9).fit(X, y), X, y, 1 / ROWS), {}
+    for solver, tolerances in (("newton", (1e-1, 1e-2, 1e-3, 1e-4)), ("lbfgs", (1e3, 1e2, 10, 1, 1e-1, 1e-4))):
+        for tol in tolerances:
+            model = LogisticRegression(solver=solver, tol=tol, max_iter=200)
+            start = time.perf_counter()
+            if objective(model.fit(*lazy), X, y, 1 / ROWS) <= least * (1 + CLOSE):
+                models[f"dask-ml {solver} (tol {tol:g})"] = model, time.perf_counter() - start
+                break
+    peers = {name: lambda model=model: model.fit(*lazy) for name, (model, _) in models.items()}
+    options = {"target": 5, "rounds": 3, "known": {name: took for name, (_, took) in models.items()}}
+    race("logistic on Dask, 4,000,000 x 100", lambda: ours.fit(*lazy), peers, **options)
+    assert objective(ours, X, y, 1 / ROWS) <= least * (1 + CLOSE)
 
 
 def test_beside_a_fit_in_memory(race: Any, data: Any, monkeypatch: pytest.MonkeyPatch) -> None:

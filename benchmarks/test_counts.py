@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
@@ -14,25 +13,11 @@ from conftest import seconds
 from glum import GeneralizedLinearRegressor, TweedieDistribution
 from sklearn.linear_model import TweedieRegressor
 from sklearn.metrics import log_loss, mean_tweedie_deviance
-from solvers import BLAS
+from solvers import BLAS, CLOSE, loosest
 
 import gdcore
 
-CLOSE = 1e-6
-TOLERANCES = (1, 0.3, 0.1, 3e-2, 1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 1e-6)
 policies = cache(datasets.policies)
-
-
-def loosest(fit: Callable[..., Any], gap_of: Callable[[Any], float]) -> tuple[float, float]:
-    """The loosest tolerance at which a peer's `fit` comes close enough, and its gap there."""
-    low, high, gaps = -1, len(TOLERANCES), {}
-    while high - low > 1:
-        middle = (low + high + 1) // 2
-        gaps[middle] = gap_of(fit(TOLERANCES[middle]))
-        assert gaps[middle] > -1e-8, "a peer found a lower J than gdcore's tightest fit"
-        low, high = (low, middle) if gaps[middle] <= CLOSE else (middle, high)
-    assert high in gaps, "a peer never came close enough"
-    return TOLERANCES[high], gaps[high]
 
 
 @pytest.mark.parametrize(
@@ -76,7 +61,11 @@ def test_policies(race: Any, name: str, power: float, target: float) -> None:
         took, serial = min((seconds(partial(fit, tol, serial)), serial) for serial in (True, False))
         label = f"{peer} (gap {gap:.0e})"
         peers[label], known[label] = partial(fit, tol, serial), took
-    options = {"target": target, "headline": f"fit, {name}, policies", "rounds": 9 if name == "Gamma" else 2}
+    options = {
+        "target": target,
+        "headline": "Poisson, policies (frame)" * (power == 1),
+        "rounds": 9 if power == 2 else 3,
+    }
     result = race(f"{name}, {len(y):,} policies", lambda: ours.fit(*data), peers, known=known, **options)
     result.notes.append(f"gap {our_gap:.0e}")
 
@@ -96,7 +85,7 @@ def test_standard_errors(race: Any) -> None:
 
     summary, errors = ours(), np.empty(101)
     tol, gap = loosest(glum, lambda peer: log_loss(y, peer.predict(X)) * -len(y) / summary.log_likelihood - 1)
-    options = {"target": 10, "headline": "fit and errors, logistic, 1M x 100", "rounds": 2}
+    options = {"target": 10, "headline": "logistic with standard errors, 1M x 100 (synthetic)", "rounds": 2}
     race(
         "logistic with standard errors, 1,000,000 x 100",
         ours,

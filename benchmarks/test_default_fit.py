@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import subprocess
+import sys
 from typing import Any
 
 import datasets
 import pytest
+import sklearn.datasets
 from limits import extra_memory
-from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression
 from solvers import objective, race_to_optimum
 
@@ -19,13 +21,13 @@ def test_a_million_rows(race: Any, scaled: str, target: float) -> None:
     X, y = datasets.made_up(10**6, 100, correlation=0.9)
     X = datasets.unscaled(X) if scaled == "unscaled" else X
     names = ["glum", "newton-cholesky", "intelex", "lbfgs", "newton-cg"]
-    options = {"target": target, "headline": f"fit, logistic, 1M x 100 {scaled}", "max_iter": 100, "rounds": 3}
+    options = {"target": target, "headline": f"logistic, 1M x 100 {scaled} (synthetic)", "max_iter": 100, "rounds": 3}
     result = race_to_optimum(race, f"logistic, 1,000,000 x 100 {scaled}", (X, y), names, **options)
     result.notes.append(extra_memory(lambda: gdcore.LogisticRegression().fit(X, y), X))
 
 
 def test_fashion_mnist(race: Any) -> None:
-    options = {"target": 10, "headline": "fit, softmax, Fashion-MNIST", "rounds": 1, "close": 1e-4}
+    options = {"target": 10, "headline": "softmax, Fashion-MNIST", "rounds": 1, "close": 1e-4}
     options |= {"patience": 60, "max_iter": 3000, "tolerances": (1e-4, 3e-5, 1e-5, 3e-6)}
     race_to_optimum(race, "softmax, Fashion-MNIST", datasets.fashion_mnist(), ["newton-cg", "intelex"], **options)
 
@@ -42,25 +44,48 @@ def test_raw_pixels(race: Any) -> None:
 
 def test_linear(race: Any) -> None:
     data = datasets.made_up(10**6, 100, 0, correlation=0.9)
-    race_to_optimum(race, "linear, 1,000,000 x 100", data, target=1, headline="fit, linear, 1M x 100", rounds=9)
+    race_to_optimum(race, "linear, 1,000,000 x 100", data, target=1, headline="linear, 1M x 100 (synthetic)", rounds=9)
 
 
 def test_a9a(race: Any) -> None:
-    race_to_optimum(race, "logistic, a9a, sparse", datasets.a9a(), target=1, headline="fit, logistic, a9a, sparse")
+    race_to_optimum(race, "logistic, a9a, sparse", datasets.a9a(), target=1)
 
 
 @pytest.mark.parametrize("cells", ["tf-idf", "counts"])
 def test_text(race: Any, cells: str) -> None:
     data = datasets.text_like(100_000, 100_000, tf_idf=cells == "tf-idf")
-    options = {"target": 2, "headline": f"fit, logistic, 100k x 100k {cells}", "max_iter": 1000, "rounds": 3}
+    options = {"target": 2, "max_iter": 1000, "rounds": 3}
     options |= {"patience": 20, "tolerances": (1e-3, 1e-4, 1e-5, 1e-7, 1e-8)}
     names = ["newton-cg", "lbfgs", "liblinear"]
     race_to_optimum(race, f"logistic, 100,000 x 100,000 sparse {cells}", data, names, **options)
 
 
-def test_breast_cancer(race: Any) -> None:
-    options = {"target": 1, "headline": "fit, logistic, 569 x 30", "rounds": 9}
-    race_to_optimum(race, "logistic, breast cancer", load_breast_cancer(return_X_y=True), **options)
+@pytest.mark.parametrize("groups", [20, 2])
+def test_newsgroups(race: Any, groups: int) -> None:
+    X, y = datasets.newsgroups()
+    work = "softmax, 20 newsgroups" if groups == 20 else "logistic, newsgroups in two halves"
+    names, options = ["sag", "newton-cg", "lbfgs"] + ["liblinear"] * (groups == 2), {"target": 2, "headline": work}
+    race_to_optimum(race, work, (X, y * groups // 20), names, patience=20, **options)
+
+
+@pytest.mark.parametrize(("name", "target"), [("iris", 3), ("breast_cancer", 3), ("diabetes", 2)])
+def test_small_tables(race: Any, name: str, target: float) -> None:
+    X, y = getattr(sklearn.datasets, f"load_{name}")(return_X_y=True)
+    work = f"{'linear' if y.dtype.kind == 'f' else 'logistic'}, {name.replace('_', ' ')}, {len(X)} x {X.shape[1]}"
+    race_to_optimum(race, work, (X, y), target=target, headline=None if name == "iris" else work, rounds=15)
+
+
+def test_a_busy_machine(race: Any) -> None:
+    X, y = datasets.made_up(100_000, 50)
+    models = gdcore.LogisticRegression(), gdcore.LogisticRegression(n_threads=1)
+    others = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(4)]
+    try:
+        calls = [lambda model=model: [model.fit(X, y) for _ in range(10)] for model in models]
+        race("ten fits beside four busy processes", calls[0], {"n_threads=1": calls[1]}, target=0.8, rounds=9)
+    finally:
+        for process in others:
+            process.kill()
+            process.wait()
 
 
 @pytest.mark.sweep

@@ -98,7 +98,17 @@ def test_a_fit_beside_online_learners(race: Any, folder: Path) -> None:
         models["gdcore"] = fit(folder)
 
     peers = {"pandas and SGDClassifier": sgd, "Vowpal Wabbit": wabbit}
-    result = race("the same, beside online learners", ours, peers, target=1, rounds=1, headline="fit from 2 GB of CSV")
+    result = race(
+        "the same, beside online learners", ours, peers, target=1, rounds=1, headline="fit from 2 GB of CSV (synthetic)"
+    )
     X, y = gdcore.read_table(paths, dtype=np.float32)
     X, y = X.to_numpy(), y.to_numpy()
     result.notes += [f"{name} ends at {objective(model, X, y, 1 / len(y)):.7f}" for name, model in models.items()]
+
+
+def test_a_thousand_small_files(race: Any, tmp_path: Path) -> None:
+    X, y = datasets.made_up(200_000, 10)
+    for i, frame in enumerate(pl.DataFrame(X).with_columns(y=y).iter_slices(200)):
+        frame.write_csv(tmp_path / f"{i:04}.csv")
+    peers = {"polars.read_csv alone": lambda: pl.read_csv(tmp_path / "*.csv")}
+    race("default fit from 1,000 CSV files of 200 rows", lambda: fit(tmp_path), peers)

@@ -14,12 +14,11 @@ from report import duration
 from sklearn import linear_model
 from sklearn.datasets import load_digits
 from sklearn.model_selection import KFold
+from solvers import CLOSE, timed
 from solvers import objective as l2_objective
-from solvers import timed
 
 import gdcore
 
-CLOSE = 1e-6
 FOLDS = KFold(5, shuffle=True, random_state=0)
 WHOLE_SECONDS = 4  # a peer whose one path takes longer is not run on the folds, but charged for five such paths
 

@@ -45,7 +45,9 @@ def test_many_rows(race: Any, rows: int, columns: int, classes: int, dtype: Any)
     X, y = datasets.made_up(rows, columns, classes, dtype)
     work = f"30 steps, {'logistic' if classes else 'linear'}, {rows:,} x {columns}, {X.dtype}"
     main = classes and dtype == np.float32
-    options = {"target": 1.8, "headline": f"30 steps, logistic, {rows // 10**6}M x {columns}"} if main else {}
+    options = (
+        {"target": 1.8, "headline": f"30 steps, logistic, {rows // 10**6}M x {columns} (synthetic)"} if main else {}
+    )
     result = race_steps(race, work, (X, y), classes, 30, rounds=5 if main else 2, **options)
     model = gdcore.LogisticRegression if classes else gdcore.LinearRegression
     result.notes.append(extra_memory(lambda: model(learning_rate=RATE, max_iter=3, tol=None).fit(X, y), X))
@@ -59,8 +61,7 @@ def test_softmax(race: Any) -> None:
 @pytest.mark.parametrize(("peer", "target"), [("JAX", 4), ("NumPy", 15)])
 def test_few_rows(race: Any, peer: str, target: float) -> None:
     work, (X, y) = "10,001 steps, logistic, 759 x 8", datasets.made_up(759, 8)
-    headline = work if peer == "JAX" else None
-    race_steps(race, work, (X / np.float32(3), y), 2, 10_001, only=peer, target=target, headline=headline, rounds=9)
+    race_steps(race, work, (X / np.float32(3), y), 2, 10_001, only=peer, target=target, rounds=9)
 
 
 @pytest.mark.parametrize("peer", ["SGDClassifier", "PyTorch with autograd", "PyTorch by hand"])
@@ -90,9 +91,29 @@ def test_an_epoch_of_mini_batches(race: Any, peer: str) -> None:
     sgd = SGDClassifier("log_loss", penalty=None, learning_rate="constant", eta0=RATE / 256, max_iter=1, tol=None)
     peers = {"SGDClassifier": lambda: sgd.fit(X, y), "PyTorch with autograd": with_autograd, "PyTorch by hand": by_hand}
     work = "an epoch in batches of 256, 1,000,000 x 100"
-    headline = "an epoch in batches of 256, 1M x 100" if peer == "PyTorch by hand" else None
-    race(work, lambda: ours.fit(X, y), {peer: peers[peer]}, target=5, headline=headline)
+    race(work, lambda: ours.fit(X, y), {peer: peers[peer]}, target=5)
     assert ours.score(X, y) == pytest.approx(peers["SGDClassifier"]().score(X, y), abs=0.005)
+
+
+def test_an_epoch_on_text(race: Any) -> None:
+    X, y = datasets.newsgroups()
+    y = y // 10
+    ours = gdcore.LogisticRegression(learning_rate=8.0, l2=1e-6, batch_size=32, max_iter=1, tol=None)
+    sgd = SGDClassifier("log_loss", alpha=1e-6, learning_rate="constant", eta0=8 / 32, max_iter=1, tol=None)
+    race("an epoch in batches of 32, newsgroups", lambda: ours.fit(X, y), {"SGDClassifier": lambda: sgd.fit(X, y)})
+    assert ours.score(X, y) == pytest.approx(sgd.score(X, y), abs=0.05)
+
+
+def test_partial_fit(race: Any) -> None:
+    X, y = datasets.made_up(32, 100, dtype=np.float64)
+    ours, sgd = gdcore.LogisticRegression(), SGDClassifier("log_loss").partial_fit(X, y, classes=[0, 1])
+    peers = {"SGDClassifier": lambda: sgd.partial_fit(X, y)}
+    race("partial_fit, 32 x 100", lambda: ours.partial_fit(X, y), peers, target=2, rounds=15)
+
+
+def test_steps_on_a_tiny_table(race: Any) -> None:
+    work = "300 steps, logistic, 100 x 2"
+    race_steps(race, work, datasets.made_up(100, 2), 2, 300, headline=f"{work} (synthetic)", rounds=9)
 
 
 @pytest.mark.sweep

@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from reference import G, gap, loss_of, made_up, objective
+from reference import G, gap, kind_of, loss_of, made_up, objective, row_losses
 from scipy import sparse
 from sklearn import datasets, linear_model
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.preprocessing import normalize
 
 import gdcore
-from gdcore import LogisticRegression, SoftmaxRegression
+from gdcore import LinearRegression, LogisticRegression, SoftmaxRegression
 
 
 def assert_optimal(X, y, weights=None, **options):
@@ -263,3 +264,20 @@ def test_a_table_of_up_to_a_million_cells_is_fitted_to_working_precision(shape, 
     np.testing.assert_allclose(
         ours.coef_ - ours.coef_[0] * (classes > 2), theirs.coef_ - theirs.coef_[0] * (classes > 2), atol=1e-8
     )
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("classes", [0, 2, 5])
+def test_texts_with_many_weights_need_few_iterations(classes, fit_intercept, rng, isa):
+    rows, words = 1500, 40
+    places = np.arange(rows).repeat(words), (150_000 * rng.random(rows * words) ** 6).astype(int)
+    X = normalize(sparse.csr_array((np.ones(rows * words), places), (rows, 150_000)))
+    scores = X @ rng.standard_normal((150_000, max(classes, 1))) * 5
+    y, weights = scores.argmax(axis=1) if classes else scores[:, 0] + 100 * fit_intercept, rng.integers(3, size=rows)
+    model = (LogisticRegression if classes else LinearRegression)(l2=1e-3, fit_intercept=fit_intercept)
+    model.fit(X, y, weights)
+    coef, shares = np.atleast_2d(model.coef_), weights / weights.sum()
+    losses, slopes = row_losses(kind_of(model), X @ coef.T + model.intercept_, y)
+    squares = (((slopes.T * shares) @ X + 1e-3 * coef) ** 2).sum() + fit_intercept * ((shares @ slopes) ** 2).sum()
+    assert model.converged_ and model.n_iter_ <= 4
+    assert squares / (2 * 1e-3) < 1e-5 * (shares @ losses + 1e-3 / 2 * (coef**2).sum())

@@ -19,6 +19,7 @@ from gdcore.solvers.lbfgs.damping import Damping
 
 START_PASSES = 3  # what the first preconditioner may cost
 PATIENT_PASSES = 150  # no build is put off for longer, so that a hard fit gets it within max_iter
+STEADY_PASSES = 600  # ... or this for a quadratic loss, on which L-BFGS is conjugate gradients and never slows
 FREE_SECONDS = 6e-4  # an exact Hessian that costs less is built at every step
 COSTLY_SECONDS = 0.05  # a coupled Hessian that costs more is damped, and not built again for one bad step
 DIAGONAL_PASSES = 8  # between builds of the diagonal, each of which clears what L-BFGS has learnt
@@ -128,7 +129,8 @@ class Preconditioning:
         return self._age >= (wait if changed else max(3 * wait, 10 * self._pass_seconds))
 
     def _wait(self, form: Form) -> float:
-        return min(form.seconds, PATIENT_PASSES * self._pass_seconds)
+        passes = STEADY_PASSES if self.objective.loss.is_quadratic else PATIENT_PASSES
+        return min(form.seconds, passes * self._pass_seconds)
 
     def build(self, point: Point) -> None:
         """Build at `point`. If float32 cannot resolve the result, the objective goes over to float64."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gdcore.objective import CALL_SECONDS, Objective, Point
+from gdcore.solvers.lbfgs.dual_start import dual_start
 from gdcore.solvers.lbfgs.duality_gap import Bound, hessian_bound, penalty_bound, penalty_estimate
 from gdcore.solvers.lbfgs.pairs import Pairs
 from gdcore.solvers.lbfgs.preconditioning import FREE_SECONDS, PATIENT_PASSES, Preconditioning
@@ -32,8 +33,9 @@ class QuasiNewton(Optimiser):
         self._pairs = Pairs(start.parameters.size, objective.data.threads)
         self._looseness = 1.0  # what the bound was last seen to be, in predicted decreases
         self._waited = 0.0  # nominal seconds spent near the minimum since the Hessian's bound was last tried
-        parameters = objective.null_model[0]
-        if start.parameters.any():
+        if not start.parameters.any():
+            parameters = dual_start(objective, self._tol)
+        else:
             parameters = start.about(objective.centre) * objective.free
             if objective.loss.is_coupled:
                 parameters -= parameters.mean(axis=0)
