@@ -12,6 +12,8 @@ from gdcore.affinity import unbound
 try:
     with unbound():  # OpenMP counts the cores as it loads
         from gdcore._native import cpu, scans
+
+        cpu.thread_limit()  # and LLVM's, at the first call
 except ImportError as error:
     raise ImportError(
         f"gdcore's compiled kernels are missing from {os.path.dirname(__file__)}. In a clone, build them with "
