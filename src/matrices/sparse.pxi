@@ -65,22 +65,44 @@ cdef object view_indices(array, const void** out):
 
 cdef Py_ssize_t first_malformed_row(Storage* storage, bint* canonical) noexcept nogil:
     """The first row with an index out of range, or -1. Measures the matrix on the way."""
-    cdef Py_ssize_t row, i, start, stop = 0, column, previous
-    cdef bint is_long = storage.long_indices, increasing = True
+    cdef Py_ssize_t row, i, start, stop = 0, falls = 0
+    cdef bint is_long = storage.long_indices, in_range = True
+    cdef Py_ssize_t first = index_at(storage.starts, 0, is_long)
     for row in range(storage.cells.rows):
         start, stop = index_at(storage.starts, row, is_long), index_at(storage.starts, row + 1, is_long)
         if not 0 <= start <= stop <= storage.stored:
             return row
         storage.longest_row = max(storage.longest_row, stop - start)
-        previous = -1
-        for i in range(start, stop):
-            column = index_at(storage.indices, i, is_long)
-            if <size_t>column >= <size_t>storage.cells.columns:
+        if first < start < stop:  # a new row may begin anywhere
+            falls -= index_at(storage.indices, start, is_long) <= index_at(storage.indices, start - 1, is_long)
+    if first < stop:
+        if is_long:
+            falls += count_falls(<const uint64_t*>storage.indices + first, stop - first, storage.width, &in_range)
+        else:
+            falls += count_falls(<const uint32_t*>storage.indices + first, stop - first, storage.width, &in_range)
+    storage.stored, canonical[0] = stop, falls == 0
+    for row in range(0 if in_range else storage.cells.rows):
+        for i in range(index_at(storage.starts, row, is_long), index_at(storage.starts, row + 1, is_long)):
+            if <size_t>index_at(storage.indices, i, is_long) >= <size_t>storage.width:
                 return row
-            increasing &= column > previous
-            previous = column
-    storage.stored, canonical[0] = stop, increasing
     return -1
+
+
+ctypedef fused unsigned_index:
+    uint32_t
+    uint64_t
+
+
+cdef inline Py_ssize_t count_falls(
+    const unsigned_index* indices, Py_ssize_t count, Py_ssize_t width, bint* in_range
+) noexcept nogil:
+    """How many indices are not above the one before. One loop over all the rows can use vectors."""
+    cdef unsigned_index highest = indices[0]
+    cdef Py_ssize_t i, falls = 0
+    for i in range(1, count):
+        highest, falls = max(highest, indices[i]), falls + (indices[i] <= indices[i - 1])
+    in_range[0] = highest < <uint64_t>width
+    return falls
 
 
 cdef inline double stored_per_row(const Storage* storage) noexcept nogil:

@@ -6,7 +6,7 @@ cdef enum:
     CHUNK_WORK = 1 << 18  # multiply-adds that repay handing a chunk to a thread
     MOST_CHUNKS = 128  # enough to balance a large machine
     CHECK_WORK = 1 << 30  # between looks for Ctrl-C: about a tenth of a second
-    WAVE_BYTES = 1 << 22  # sums that may wait to be merged, beyond one set a thread
+    WAVE_BYTES = 1 << 20  # sums that may wait to be merged, beyond one set a thread
     LARGE_BYTES = 1 << 20
     MERGE_SPAN = 1 << 15  # sums that one thread merges at a time
 

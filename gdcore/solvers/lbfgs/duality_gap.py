@@ -22,6 +22,7 @@ from gdcore.solvers.curvature.hessians import Form, Hessian
 from gdcore.solvers.curvature.sample import Sample
 
 TRIES = 3
+SLICE_ROWS = 1 << 16
 MOST_SHRINKAGE = 0.5  # of the way to the domain's edge; short of 1, so that the bound also proves that a minimum exists
 UNRESOLVED = 1e-13  # a standardised gradient that the factor's ridge hides is more than rounding from here
 
@@ -61,11 +62,16 @@ def broken_rows(sample: Sample, parameters: np.ndarray, step: np.ndarray, kept: 
     loss = sample.objective.loss
     if loss.is_quadratic or 2 * sample.objective.largest_change(step) <= MOST_SHRINKAGE:
         return np.empty(0, np.intp)
-    changes = sample.scores(step)
-    moved = ((changes > MOST_SHRINKAGE / 2) | (changes < -MOST_SHRINKAGE / 2)).any(axis=1) & kept
-    rows = np.flatnonzero(moved if sample.block.weights is None else moved & (sample.block.weights > 0))
-    means = sample.block.take(rows).passes(loss, sample.exact).predict(parameters, MEANS)[0]
-    return rows[loss.dual_shrinkage(means, changes[rows]) > MOST_SHRINKAGE]
+    broken, size = [], max(SLICE_ROWS, 4 * step.shape[1])
+    for start in range(0, len(sample.block), size):
+        block = sample.block.take(slice(start, start + size)) if len(sample.block) > size else sample.block
+        changes = block.X.scores(step, sample.exact)
+        moved = (np.abs(changes) > MOST_SHRINKAGE / 2).any(axis=1)
+        rows = np.flatnonzero(moved if block.weights is None else moved & (block.weights > 0))
+        means = block.take(rows).passes(loss, sample.exact).predict(parameters, MEANS)[0]
+        broken.append(start + rows[loss.dual_shrinkage(means, changes[rows]) > MOST_SHRINKAGE])
+    rows = np.concatenate(broken)
+    return rows[np.broadcast_to(kept, len(sample.block))[rows]]
 
 
 def _has_lost_curvature(sample: Sample, form: Form, hessian: Hessian) -> bool:
