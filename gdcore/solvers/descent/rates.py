@@ -18,8 +18,8 @@ def sharpness(sample: Sample, scale: np.ndarray, centred: bool) -> float:
     weights = sample.weights if sample.boosts is None else sample.weights * sample.boosts
     draws = FIRST_DRAWS[:width] if width <= len(FIRST_DRAWS) else np.random.default_rng(0).uniform(0.5, 1, width)
     vector, product, factors = draws * (scale > 0), np.empty(width), np.empty((len(weights), 1))
-    if not centred:
-        vector[:-1] *= np.where(objective.centre < 0, -1, 1)
+    if not centred:  # the sign of a mean that is only rounding must not change the result
+        vector[:-1] *= np.where(objective.centre < -1e-6 * np.sqrt(objective.spread), -1, 1)
     scoring, summing = (
         Passes(X, None, 1, sample.exact, Labelling()),
         Passes(X, None, 1, sample.exact, Labelling(factors)),
