@@ -72,7 +72,8 @@ def test_newsgroups(race: Any, groups: int) -> None:
 def test_small_tables(race: Any, name: str, target: float) -> None:
     X, y = getattr(sklearn.datasets, f"load_{name}")(return_X_y=True)
     work = f"{'linear' if y.dtype.kind == 'f' else 'logistic'}, {name.replace('_', ' ')}, {len(X)} x {X.shape[1]}"
-    race_to_optimum(race, work, (X, y), target=target, headline=None if name == "iris" else work, rounds=15)
+    names = ["newton-cholesky", "lbfgs", "newton-cg", "intelex"] if name == "iris" else None
+    race_to_optimum(race, work, (X, y), names, target=target, headline=None if name == "iris" else work, rounds=15)
 
 
 def test_a_busy_machine(race: Any) -> None:

@@ -96,7 +96,10 @@ def test_predict_proba(race: Any) -> None:
 def test_one_record(race: Any, form: str, target: float) -> None:
     """Five columns of numbers and five of text."""
     X, y = datasets.made_up(2000, 10, dtype=np.float64)
-    frame = pd.DataFrame({f"x{i}": c if i < 5 else np.round(2 * c).astype(str) for i, c in enumerate(X.T)})
+    letters = np.array(list("abcdefghij"))
+    frame = pd.DataFrame(
+        {f"x{i}": c if i < 5 else letters[np.round(2 * c).astype(int) % 10] for i, c in enumerate(X.T)}
+    )
     encoder = compose.make_column_transformer(
         (preprocessing.OneHotEncoder(handle_unknown="ignore"), list(frame)[5:]), remainder="passthrough"
     )

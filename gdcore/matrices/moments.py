@@ -31,7 +31,7 @@ class Moments:
 
     @property
     def finite(self) -> bool:
-        return bool(np.isfinite(self.mean).all() and np.isfinite(self.squares).all())
+        return np.count_nonzero(np.isfinite(self.mean) & np.isfinite(self.squares)) == len(self.mean)
 
     def reweighted(self, weight: float) -> Moments:
         return Moments(weight, self.mean, self.squares * (weight / self.weight), self.lowest, self.highest)

@@ -255,7 +255,7 @@ class Model(Explainer):
             raise DivergenceError(run.state.step, history, diagnosis)
         state, moments = run.state, solver.objective.moments
         if moments is not None:  # partial_fit must not judge the columns' scales by its few rows alone
-            state = replace(state, memory=state.memory | {"moments": moments})
+            state.memory = state.memory | {"moments": moments}
         parameters = state.result()
         self._record = Fitted(
             training.encoder.columns,

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from numbers import Integral, Real
+from operator import attrgetter, is_not
 from typing import Any, Literal
 
 import numpy as np
@@ -164,9 +166,9 @@ class Options(TableEstimator):
     _equivalents = OF_A_MEAN_LOSS
 
     def _check_options(self) -> None:
-        for name, (is_valid, wanted) in _RULES.items():
-            if not is_valid(value := getattr(self, name)):
-                raise ValueError(f"{name} must be {wanted}, not {value!r}.")
+        for name in compress(_RULES, map(is_not, _values_of(self), _DEFAULTS)):
+            if not _RULES[name][0](value := getattr(self, name)):
+                raise ValueError(f"{name} must be {_RULES[name][1]}, not {value!r}.")
         for role, column in self._added.items():
             if isinstance(column, bool) or not isinstance(column, str | Integral):
                 raise ValueError(
@@ -186,12 +188,8 @@ class Options(TableEstimator):
         return is_searched(self.l1) or is_searched(self.l2)
 
     def _descent_options(self) -> list[str]:
-        chosen = {
-            "learning_rate": not isinstance(self.learning_rate, str),
-            "batch_size": self.batch_size is not None,
-            "momentum": self.momentum != 0,
-        }
-        return [name for name, is_set in chosen.items() if is_set]
+        chosen = not isinstance(self.learning_rate, str), self.batch_size is not None, self.momentum != 0
+        return list(compress(("learning_rate", "batch_size", "momentum"), chosen))
 
     def _draw_seed(self) -> int:
         if isinstance(self.random_state, np.random.Generator):
@@ -206,3 +204,7 @@ class Options(TableEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.missing == "mean"
         return tags
+
+
+_values_of = attrgetter(*_RULES)
+_DEFAULTS = _values_of(Options)

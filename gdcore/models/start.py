@@ -23,12 +23,9 @@ def fresh_parameters(init: str, seed: int, outputs: int, objective: Objective) -
 
 def overwrite(parameters: np.ndarray, coef: Any, intercept: Any, fit_intercept: bool) -> None:
     """Put in the user's `coef_init` and `intercept_init`."""
-    for name, given, room in (
-        ("coef_init", coef, parameters[:, :-1]),
-        ("intercept_init", intercept, parameters[:, -1]),
-    ):
+    for name, given, place in (("coef_init", coef, slice(-1)), ("intercept_init", intercept, -1)):
         if given is not None:
-            values = np.asarray(given, dtype=np.float64)
+            values, room = np.asarray(given, dtype=np.float64), parameters[:, place]
             if values.shape != room.shape and not (len(room) == 1 and values.shape == room.shape[1:]):
                 raise ValueError(f"{name} has shape {values.shape}, but {room.shape} is needed.")
             if not np.isfinite(values).all():
@@ -43,5 +40,5 @@ def overwrite(parameters: np.ndarray, coef: Any, intercept: Any, fit_intercept: 
 def resumed(last: State, parameters: np.ndarray, stops_early: bool) -> State:
     """The last state, unless the weights have been changed since, or are its best and not its latest."""
     if np.array_equal(last.result() if stops_early else last.uncentred(), parameters):
-        return last if stops_early else replace(last, kept=None)
+        return last if stops_early or last.kept is None else replace(last, kept=None)
     return State(parameters, np.zeros_like(last.centre), last.iteration, last.step, last.seed)

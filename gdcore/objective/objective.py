@@ -43,7 +43,7 @@ class Objective:
         self.centre = np.zeros(data.columns)
         self.ridge = penalty.ridge(data.columns)
         self.lasso = penalty.lasso(data.columns) if penalty.l1 else None
-        self.free = np.ones(data.columns + 1, bool)  # the parameters of a row that may move
+        self.free = ~np.zeros(data.columns + 1, bool)  # the parameters of a row that may move
         self.free[-1] = fit_intercept
 
     def but(self, **changes: Any) -> Objective:
@@ -161,6 +161,6 @@ class Objective:
 def move_origin(parameters: np.ndarray, distance: np.ndarray) -> np.ndarray:
     """The same scores, for columns measured from `distance` further on."""
     moved = parameters.copy()
-    if distance.any():
+    if np.count_nonzero(distance):
         moved[:, -1] += np.einsum("ij,j", parameters[:, :-1], distance)
     return moved

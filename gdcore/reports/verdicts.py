@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
-
-import numpy as np
 
 from gdcore.reports.diagnosis import Diagnosis
 from gdcore.reports.examination import Examination
@@ -39,8 +38,10 @@ def diagnose(solver: Solver, run: Run, label: Callable[[int], str]) -> Diagnosis
                 ending = "separable"
         if not solver.steps.automatic:
             rate = float(run.history.learning_rate[0])
-    diagnosis = replace(_plain(ending, run, solver, label), suggested_learning_rate=rate)
-    if np.isnan(run.history.val_loss[-1]):
+    diagnosis = _plain(ending, run, solver, label)
+    if rate is not None:
+        diagnosis = replace(diagnosis, suggested_learning_rate=rate)
+    if math.isnan(run.history.val_loss[-1]):
         return diagnosis
     return with_validation(diagnosis, run, solver.objective.null_model[1])
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,8 +17,7 @@ from gdcore.solvers.solver import Solver, State
 LIMITS = ("max_iter", "max_steps")
 
 
-@dataclass(frozen=True)
-class Watch:
+class Watch(NamedTuple):
     """What ends a run besides its solver, and who is told of its progress."""
 
     max_iter: int
@@ -77,24 +76,22 @@ def drive(solver: Solver, watch: Watch) -> Run:
                 if bar is not None:
                     _show(bar, table)
                 told_to_stop = watch.callback is not None and watch.callback(state, float(table[0, -1]))
-                for ending, has_come in (
-                    (solver.verdict, solver.verdict is not None),
-                    ("callback", told_to_stop),
-                    (
-                        "validation",
-                        watch.patience and state.iteration - state.kept_iteration >= watch.patience,
-                    ),
-                    ("max_steps", state.step >= last_step),
-                    ("max_iter", state.iteration >= last_iteration),
-                ):
-                    if has_come:
-                        if bar is not None:
-                            bar.total = bar.n  # the limit was only a bound
-                        return run._replace(ending=str(ending))
+                if ending := solver.verdict or _ending(state, watch, told_to_stop, last_iteration, last_step):
+                    if bar is not None:
+                        bar.total = bar.n  # the limit was only a bound
+                    return Run(state, run.history, ending)
     except KeyboardInterrupt:
         if not len(run.history):
             raise
         return run
+
+
+def _ending(state: State, watch: Watch, told_to_stop: bool, last_iteration: int, last_step: int) -> str | None:
+    if told_to_stop:
+        return "callback"
+    if watch.patience and state.iteration - state.kept_iteration >= watch.patience:
+        return "validation"
+    return "max_steps" if state.step >= last_step else "max_iter" if state.iteration >= last_iteration else None
 
 
 def _show(bar: Any, table: np.ndarray) -> None:

@@ -20,7 +20,7 @@ class Precision(NamedTuple):
     polish: bool  # go on from there to working precision
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class State:
     """Where a run stands between two iterations, and all that it needs to go on as if unbroken."""
 

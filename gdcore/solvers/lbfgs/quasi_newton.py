@@ -20,6 +20,7 @@ WORKING_PRECISION = 1e-18  # within 1e-6 of the minimum, even if the preconditio
 
 SURPRISE = 0.25  # of the slope, left at the end of a Newton step
 PROOF_SECONDS = 0.1  # a proof that costs less, or no more than PATIENT_PASSES, is never done without
+SURE_CHANGE = 1e-4  # of a score: a last step that makes no more needs no pass to check it
 MARCH = 0.1  # a change of score, in a step that gains nothing: the weights are on their way to infinity
 
 
@@ -82,7 +83,12 @@ class QuasiNewton(Optimiser):
                 continue
             self.verdict = self._judge(direction, decrease, stuck=False)
             if self.verdict is not None:
-                return self._step(direction, decrease) if self._polish and self.verdict == "converged" else 0.0
+                if not (self._polish and self.verdict == "converged"):
+                    return 0.0
+                if not preconditioning.is_newton or objective.largest_change(direction) > SURE_CHANGE:
+                    return self._step(direction, decrease)
+                self._point = self._point._replace(parameters=self._point.parameters + direction)
+                return 1.0
             if length := self._step(direction, decrease):
                 return length
             if not objective.arithmetic.double:

@@ -50,10 +50,10 @@ class PivotedCholesky:
         self._weak, self._rest = order[rank:][is_weak], factor[rank:, :rank][is_weak]
 
     def solve(self, lines: np.ndarray) -> np.ndarray:
-        solution, strong = np.zeros(lines.shape), self.strong
+        solution, strong = np.zeros(lines.shape[::-1]), self.strong
         if len(strong):
-            solution[:, strong] = lapack.dpotrs(self._triangle, (lines * self._scale)[:, strong].T, 1)[0].T
-        return solution * self._scale
+            solution[strong] = lapack.dpotrs(self._triangle, (lines * self._scale).take(strong, 1).T, 1)[0]
+        return np.multiply(solution.T, self._scale, order="C")
 
     def weak_directions(self) -> np.ndarray:
         """Each weak column, less its best fit by the strong ones."""
