@@ -89,8 +89,8 @@ def multiply_columns(floating[::1] values not None, const index[::1] columns not
         values[i] = <floating>(values[i] * factors[columns[i]])
 
 
-include "arrow.pxi"
-include "numbering.pxi"
-include "arrow_text.pxi"
-include "compensated.pxi"
-include "folds.pxi"
+include "scans/arrow.pxi"
+include "scans/numbering.pxi"
+include "scans/arrow_text.pxi"
+include "scans/compensated.pxi"
+include "scans/folds.pxi"
