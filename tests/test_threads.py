@@ -67,8 +67,8 @@ def test_ctrl_c_ends_an_endless_fit(options):
         import signal
         X = np.random.default_rng(0).standard_normal((1000, 5))
         model = gdcore.LinearRegression(learning_rate=1e-3, max_iter=10**15, tol=None, {options})
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
-        signal.setitimer(signal.ITIMER_REAL, 0.5)
+        signal.signal(signal.SIGPROF, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_PROF, 0.5)  # of CPU time, so that a busy machine still gets the fit going
         try:
             model.fit(X, X[:, 0])
         except KeyboardInterrupt:

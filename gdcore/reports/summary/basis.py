@@ -49,7 +49,7 @@ class Basis:
     def __init__(self, objective: Objective, partition: Partition) -> None:
         self._partition, self._arithmetic = partition, objective.arithmetic
         self._width = width = objective.data.columns + 1
-        self._lines = np.append(partition.lines(width - 1), partition.size)  # of each parameter in a Gram matrix
+        self._lines = np.concatenate([partition.lines(width - 1), [partition.size]])  # of parameters in a Gram matrix
         self._null = np.zeros((0, width))
         self.is_refined = False
         moving, in_core = ~objective.held, self._lines <= partition.size
