@@ -168,3 +168,33 @@ def test_a_fit_that_is_cut_short_never_claims_convergence_falsely(seed):
 def test_bad_penalties_are_named(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         LinearRegression(**options).fit(*made_up(10, 2, 0))
+
+
+@pytest.mark.parametrize("level", [1e4, 1e6])
+@pytest.mark.parametrize("noise", [1.0, 1e-3])
+def test_a_target_far_from_zero_is_proven_too(level, noise, rng):
+    X = rng.normal(size=(200, 8))
+    y = X[:, 0] + noise * rng.normal(size=200)
+    for l1 in noise * np.geomspace(1e-3, 1, 6):
+        ours = LinearRegression(l1=2 * l1).fit(X, y + level)
+        assert ours.converged_
+        np.testing.assert_allclose(ours.coef_, linear_model.Lasso(alpha=l1, tol=1e-14).fit(X, y).coef_, atol=1e-8)
+
+
+@pytest.mark.parametrize("rows, width", [(4000, 1), (4000, 20)])
+def test_a_weight_whose_rows_are_all_but_certain_keeps_its_curvature(rows, width, rng):
+    """Class 2 is usual, but for one row in all of those that have the first column."""
+    X = np.column_stack([np.arange(rows) < rows // 2, rng.normal(size=(rows, width - 1))]).astype(float)
+    y = np.where(X[:, 0], rng.integers(2, size=rows), rng.integers(3, size=rows))
+    y[0] = 2
+    model = SoftmaxRegression(l1=1e-6, fit_intercept=False).fit(X, y)
+    assert model.converged_ and violation(model, X, y) < 1e-8
+
+
+def test_a_proof_on_wide_text_may_find_no_row_that_moves_much(rng):
+    X = sparse.random_array((300, 20_000), density=0.005, rng=rng, format="csr")
+    y = np.arange(300) % 20
+    model = SoftmaxRegression(l1=3e-5).fit(X, y)
+    tight = SoftmaxRegression(l1=3e-5, tol=1e-11).fit(X, y)
+    assert violation(tight, X, y) < 1e-5
+    assert model.converged_ and value(model, X, y, 3e-5) <= value(tight, X, y, 3e-5) * (1 + 1e-6)

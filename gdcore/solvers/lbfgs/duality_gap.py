@@ -62,14 +62,15 @@ def broken_rows(sample: Sample, parameters: np.ndarray, step: np.ndarray, kept: 
     loss = sample.objective.loss
     if loss.is_quadratic or 2 * sample.objective.largest_change(step) <= MOST_SHRINKAGE:
         return np.empty(0, np.intp)
-    broken, size = [], max(SLICE_ROWS, 4 * step.shape[1])
+    broken, size = [np.empty(0, np.intp)], max(SLICE_ROWS, 4 * step.shape[1])
     for start in range(0, len(sample.block), size):
         block = sample.block.take(slice(start, start + size)) if len(sample.block) > size else sample.block
         changes = block.X.scores(step, sample.exact)
         moved = (np.abs(changes) > MOST_SHRINKAGE / 2).any(axis=1)
         rows = np.flatnonzero(moved if block.weights is None else moved & (block.weights > 0))
-        means = block.take(rows).passes(loss, sample.exact).predict(parameters, MEANS)[0]
-        broken.append(start + rows[loss.dual_shrinkage(means, changes[rows]) > MOST_SHRINKAGE])
+        if len(rows):
+            means = block.take(rows).passes(loss, sample.exact).predict(parameters, MEANS)[0]
+            broken.append(start + rows[loss.dual_shrinkage(means, changes[rows]) > MOST_SHRINKAGE])
     rows = np.concatenate(broken)
     return rows[np.broadcast_to(kept, len(sample.block))[rows]]
 

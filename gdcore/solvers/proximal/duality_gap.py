@@ -15,7 +15,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gdcore.objective import Point
+from gdcore.objective import EPSILON, Point
 from gdcore.solvers.curvature.sample import Sample
 from gdcore.solvers.lbfgs.duality_gap import TRIES, UNRESOLVED, Bound, broken_rows
 
@@ -45,9 +45,13 @@ def elastic_net_bound(
     moving = objective.free
     weights, slopes, ridge, lasso = weights[:, moving], (point.gradient + bend)[:, moving], ridge[moving], lasso[moving]
     loss, data, null_loss = objective.loss, objective.data, objective.null_model[1]
-    residual = max(null_loss**0.5, loss.usual_curvature(data, null_loss) * loss.score_unit(data))  # or its terms
-    rounding = UNRESOLVED * residual * np.sqrt(np.append(objective.spread, 1)[moving])
+    curvature = loss.usual_curvature(data, null_loss)
+    residual = max(null_loss**0.5, curvature * loss.score_unit(data))  # or its terms
+    sizes = np.sqrt(np.append(objective.spread, 1)[moving])
+    grain = 4 * EPSILON * (np.abs(weights) @ sizes).max()  # of a score: no weights can set it more finely
+    rounding = (UNRESOLVED * residual + curvature * grain) * sizes
     excess = np.maximum(np.abs(slopes) - lasso - rounding, 0)
+    slopes = slopes.clip(-lasso - excess, lasso + excess)  # less the rounding, which a large intercept would magnify
     penalty = lasso * np.abs(weights) + ridge / 2 * weights**2
     gap = float(np.vdot(step, bend) + (penalty + slopes * weights).sum())
 

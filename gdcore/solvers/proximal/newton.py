@@ -31,6 +31,7 @@ FEWEST_NEWCOMERS = 32  # the working set may gain this many columns at a time, o
 FREE_PRODUCTS = 3e6  # a Gram matrix that takes no more is made for every step
 SLOW = 0.1  # of the last step's decrease: if the next is more, the Hessian is stale
 NEARLY = 1e-4  # of J: after a step that promised less, its Hessian will do to judge the next
+SHORT = 0.1  # of a fresh model's step: if no more can be taken, the model lacks some curvature
 STALE_FALL = 0.1  # of the loss since the Hessian was made
 
 Result = TypeVar("Result")
@@ -51,6 +52,7 @@ class ProximalNewton(Optimiser):
         self._model: Subproblem | None = None if hessian is None else GramSubproblem(hessian, self._every)
         self._sample: Sample | None = None
         self._effort, self._built_at, self._age, self._needs_gram = 1, np.inf, 0, False
+        self._thins = objective.loss.is_coupled  # until the rows left out prove to be all that some weight has
         self._start = objective.null_model[0]
         if start.parameters.any():
             self._start = start.about(objective.centre) * objective.free
@@ -133,7 +135,10 @@ class ProximalNewton(Optimiser):
                     return 0.0
                 if np.array_equal(terms.weights == 0, terms.weights + step == 0) and not self._polish:
                     return 0.0
-            if length := (yield from self._search(point, terms, step, promise)):
+            length = yield from self._search(point, terms, step, promise)
+            if self._thins and is_fresh and length < SHORT and isinstance(self._model, GramSubproblem):
+                self._thins, self._built_at, is_fresh = False, np.inf, False
+            if length:
                 return length
             if is_fresh or self.verdict:
                 if not (self.verdict or self._judge(point, promise, allowance, stuck=True)):
@@ -210,7 +215,7 @@ class ProximalNewton(Optimiser):
         size, X = len(places) * (loss.outputs if loss.is_coupled else 1), data.extent.example
         sweeps = X.has_quick_columns or (X.groups and size > LEVEL_GRAM_WEIGHTS)
         if size <= MOST_GRAM_WEIGHTS and (self._needs_gram or places is self._every or not sweeps):
-            return GramSubproblem.of(sample, point.parameters, places, kept)
+            return GramSubproblem.of(sample, point.parameters, places, kept, self._thins and self._is_costly(places))
         return ColumnSubproblem(sample, point.parameters, places, kept)
 
     def _search(self, point: Point, terms: Terms, step: np.ndarray, promise: float) -> Steps[float]:

@@ -41,15 +41,18 @@ class GramSubproblem:
 
     @classmethod
     def of(
-        cls, sample: Sample, parameters: np.ndarray, places: np.ndarray, kept: np.ndarray | bool | None = None
+        cls, sample: Sample, parameters: np.ndarray, places: np.ndarray, kept: np.ndarray | bool | None, thins: bool
     ) -> GramSubproblem:
-        """An estimate or, given `kept`, a lower bound from just those of the sample's rows."""
+        """An estimate or, given `kept`, a lower bound from just those of the sample's rows.
+
+        If it `thins`, an estimate leaves out of each pair of coupled outputs the rows that are next to nothing to it.
+        """
         shares, loss = sample.boosts if kept is None else kept, sample.objective.loss
         sample, parameters, partition = sample.narrowed(parameters, places)
 
         def gram(weights: np.ndarray) -> np.ndarray:
             weights, order = weights if shares is None else weights * shares, None
-            if loss.is_coupled and kept is None:  # most rows are nothing to most pairs of outputs
+            if thins and kept is None:
                 order = (weights > NEGLIGIBLE * weights.sum() / len(weights)).nonzero()[0]
             return sample.block.X.gram(weights, sample.exact, order, partition)
 
