@@ -99,7 +99,7 @@ def timed(call: Callable[[], Any], limit: float) -> float | None:
         signal.setitimer(signal.ITIMER_REAL, limit)
         call()
         signal.setitimer(signal.ITIMER_REAL, 0)
-    except TimeoutError:
+    except (TimeoutError, SystemError):  # Numba turns the first into the second
         return None
     return time.perf_counter() - start
 

@@ -148,3 +148,16 @@ def test_partial_fit_keeps_the_penalty_that_was_chosen():
     chosen = model.l2_
     assert model.partial_fit(X[50:], -y[50:]).l2_ == chosen
     assert LinearRegression(l2="cv").partial_fit(X[:50], y[:50]).l2_ == chosen
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_leaving_out_rare_words_changes_nothing(classes, rng):
+    places = np.arange(150).repeat(12), (900 * rng.random(1800) ** 5).astype(int)
+    X = sparse.csr_array((rng.choice([-1.0, 1, 1, 2], 1800), places), (150, 900))
+    y, weights = (X @ rng.standard_normal((900, classes))).argmax(axis=1), rng.exponential(size=150)
+    model = LogisticRegression(l1=[0.1, 0.05, 0.03], cv=3, penalty_factor=rng.choice([1, 3.0], 900))
+    ours, dense = model.fit(X, y, weights), clone(model).fit(X.toarray(), y, weights)
+    assert np.count_nonzero(weights @ abs(X) / weights.sum() > 0.03) < 100 and ours.coef_.any()
+    np.testing.assert_allclose(ours.path_.val_loss, dense.path_.val_loss, rtol=1e-3)
+    np.testing.assert_allclose(ours.path_.coef.toarray(), dense.path_.coef.toarray(), atol=2e-3)
+    np.testing.assert_allclose(ours.predict_proba(X), dense.predict_proba(X), atol=1e-6)

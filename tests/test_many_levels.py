@@ -62,6 +62,21 @@ def test_no_gradient_is_left_however_many_levels_there_are(levels, rng):
     assert model.converged_ and np.abs(slopes[2:]).max() < 1e-3
 
 
+def test_workers_who_move_only_to_nearby_firms_need_few_passes(rng):
+    """The levels form a long chain, along which conjugate gradients take many hundreds of steps."""
+    workers = np.arange(9000).repeat(4)
+    firms = (workers // 20 + (rng.random(len(workers)) < 0.2)) % 450
+    frame = pd.DataFrame({"worker": pd.Categorical(workers), "firm": pd.Categorical(firms)})
+    y = rng.standard_normal(450).cumsum()[firms] + rng.standard_normal(len(workers))
+    model = LinearRegression().fit(frame, y)
+    within = np.eye(450)[firms].reshape(9000, 4, 450)
+    within, centred = within - within.mean(axis=1, keepdims=True), y - y.reshape(-1, 4).mean(axis=1).repeat(4)
+    within = sparse.csr_array(within.reshape(-1, 450))
+    effects = np.linalg.lstsq((within.T @ within).toarray(), within.T @ centred, rcond=1e-12)[0]
+    assert model.converged_ and model.n_iter_ < 10
+    np.testing.assert_allclose(y - model.predict(frame), centred - within @ effects, atol=1e-6)
+
+
 @pytest.mark.parametrize("form", ["frame", "two large columns", "sparse"])
 def test_nearly_equal_timestamps_beside_thousands_of_shops(form, rng):
     frame, X, scores = shops(rng, 40_000, [9000, 5000][: 1 + (form == "two large columns")])

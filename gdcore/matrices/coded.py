@@ -64,6 +64,11 @@ class Coded(Matrix):
         out[np.ix_(numeric[kept], numeric[kept])] = products[np.ix_(kept, kept)]
         return out
 
+    def cross_table(self, weights: np.ndarray, first: slice, second: slice) -> Any:
+        a, b = (self._firsts.index(group.start) for group in (first, second))
+        shape = self.levels[a] + 1, self.levels[b] + 1
+        return sparse.csr_array((weights, (self.columns[a], self.columns[b])), shape)[:-1, :-1]
+
     def terms(self, weights: np.ndarray, means: np.ndarray) -> np.ndarray:
         out = np.empty((self.shape[0], len(self.columns)), order="F")
         for values, count, first, line in zip(self.columns, self.levels, self._firsts, out.T, strict=True):

@@ -157,6 +157,10 @@ class Matrix(ABC):
         kernels.gram(rows, weights, arithmetic.shift, order, self.threads, out, places)
         return out
 
+    def cross_table(self, weights: np.ndarray, first: slice, second: slice) -> Any:
+        """The total weight of each pair of levels of two of the `groups`, as CSR."""
+        raise NotImplementedError
+
     def partitions(self, cells: int) -> list[Partition]:
         """Those worth factoring, for rows like these with so many cells. The last has at most one group."""
         return [Partition(self.shape[1])]

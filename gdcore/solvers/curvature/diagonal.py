@@ -41,7 +41,7 @@ def entangled_columns(objective: Objective) -> np.ndarray:
 
 
 class Diagonal:
-    weakest = 1.0
+    weakest, is_iterative = 1.0, False
 
     def __init__(self, objective: Objective, parameters: np.ndarray, core: np.ndarray) -> None:
         data, loss = objective.data, objective.loss

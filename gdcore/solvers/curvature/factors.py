@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import blas, lapack
 
-from gdcore.matrices import DOUBLE, Dense, Partition
+from gdcore.matrices import DOUBLE, Dense, Matrix, Partition, Sparse
 
 RIDGE = 1e-13  # of the diagonal: above rounding, so that dependent columns can be factored
 BLURRED = 100  # times the ridge: a squared pivot that is mostly the ridge's doing
@@ -65,7 +66,7 @@ class Cholesky:
 class Group(NamedTuple):
     columns: slice
     roots: np.ndarray  # D^-1/2
-    cross: Dense  # D^-1/2 B
+    cross: Matrix  # D^-1/2 B
 
     def follow(self, core: np.ndarray) -> np.ndarray:
         """``D^-1 B core``"""
@@ -102,8 +103,11 @@ class Schur(Generic[Kind]):
             self.flat_levels += int(np.count_nonzero((diagonal <= 0) & moving))
             roots = moving / np.sqrt(np.maximum(diagonal, NO_CURVATURE))
             cross *= roots[:, None]
-            self.groups.append(group := Group(columns, roots, Dense(cross, threads)))
-            self.factors.append(factor(core - group.cross.gram(None, DOUBLE)[:-1, :-1], sizes, held_core))
+            rows: Matrix = Dense(cross, threads)
+            self.factors.append(factor(core - rows.gram(None, DOUBLE)[:-1, :-1], sizes, held_core))
+            if len(partition.groups) > 1 and np.count_nonzero(cross) < cross.size / 4:  # it will serve many steps
+                rows = Sparse(sparse.csr_array(cross))
+            self.groups.append(Group(columns, roots, rows))
         if len(self.groups) != 1:
             self.factors.append(factor(core, sizes, held_core))
 

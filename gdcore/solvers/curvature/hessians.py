@@ -12,11 +12,13 @@ import numpy as np
 from gdcore import _native
 from gdcore.matrices import Partition
 from gdcore.objective import CALL_SECONDS, Objective
+from gdcore.solvers.curvature.assembled import Assembled
 from gdcore.solvers.curvature.factors import Cholesky, Schur
 from gdcore.solvers.curvature.sample import FEWEST_ROWS, ROWS_PER_COLUMN, Sample, sample_size
 
 MOST_CELLS = 1 << 26  # of the factors: half a gigabyte, or 8,192 parameters
 FEWEST_ROWS_PER_COLUMN = 5
+ROUNDING = 1e-20  # of the null model's loss: a fall that conjugate gradients need not seek
 
 
 class Form(NamedTuple):
@@ -75,19 +77,26 @@ class Hessian:
         self._sample, self._form, self._is_estimate = sample, form, kept is None
         self._shares = sample.boosts if kept is None else kept
         self._blocks: list[Schur[Cholesky]] = []
+        self._assembled: Assembled | None = None
         if form.coupled:
             self.factors = [self._couple(sample.means(parameters), ridge)]
         else:
             for curvatures in sample.curvatures(parameters):
-                self._blocks.append(
-                    Schur(self._gram(curvatures), form.partition, ridge, sample.held, Cholesky, objective.data.threads)
-                )
+                gram = self._gram(curvatures)
+                if len(form.partition.groups) > 1 and objective.loss.is_quadratic and sample.boosts is None:
+                    self._assembled = Assembled(sample.block.X, curvatures, gram, form.partition, ridge)
+                self._blocks.append(Schur(gram, form.partition, ridge, sample.held, Cholesky, objective.data.threads))
             self.factors = [factor for block in self._blocks for factor in block.factors]
         self.weakest = min([factor.weakest for factor in self.factors])
 
     @property
     def deficiency(self) -> int:
         return sum(factor.deficiency for factor in self.factors) + sum(block.flat_levels for block in self._blocks)
+
+    @property
+    def is_iterative(self) -> bool:
+        """Whether each solution takes many steps of its own, and needs no correction from earlier ones."""
+        return self._assembled is not None
 
     def _gram(self, curvatures: np.ndarray) -> np.ndarray:
         weights = curvatures if self._shares is True or self._shares is None else curvatures * self._shares
@@ -105,6 +114,8 @@ class Hessian:
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         """Coupled outputs get steps that sum to 0, since moving all alike changes only the penalty."""
+        if self._assembled is not None:
+            return self._assembled.solve(gradient, self._blocks[0].solve, ROUNDING * self._objective.null_model[1])
         if not self._objective.loss.is_coupled:
             return self._blocks[0].solve(gradient)
         if self._form.coupled:

@@ -18,8 +18,8 @@ from gdcore.solvers.curvature.sample import Sample
 from gdcore.solvers.lbfgs.damping import Damping
 
 START_PASSES = 3  # what the first preconditioner may cost
+LASTING_PASSES = 50  # ... or this for a quadratic loss, which never needs it built again
 PATIENT_PASSES = 150  # no build is put off for longer, so that a hard fit gets it within max_iter
-STEADY_PASSES = 600  # ... or this for a quadratic loss, on which L-BFGS is conjugate gradients and never slows
 FREE_SECONDS = 6e-4  # an exact Hessian that costs less is built at every step
 COSTLY_SECONDS = 0.05  # a coupled Hessian that costs more is damped, and not built again for one bad step
 DIAGONAL_PASSES = 8  # between builds of the diagonal, each of which clears what L-BFGS has learnt
@@ -37,7 +37,8 @@ class Preconditioning:
         self._pass_seconds = objective.data.pass_seconds
         forms = forms_for(objective)
         self.exact_form = forms[-1] if forms and forms[-1].is_exact else None
-        budget = max(START_PASSES * self._pass_seconds, FREE_SECONDS)
+        passes = LASTING_PASSES if objective.loss.is_quadratic else START_PASSES
+        budget = max(passes * self._pass_seconds, FREE_SECONDS)
         self._better = [form for form in forms if form.seconds > budget]
         self.form: Form | None = forms[-len(self._better) - 1] if len(self._better) < len(forms) else None
         self._spent = self._age = 0.0  # nominal seconds: on this form, and since the last build
@@ -102,6 +103,13 @@ class Preconditioning:
         """Whether the ridge outweighs the curvature in some direction."""
         return self.preconditioner is not None and self.preconditioner.weakest < BLURRED * RIDGE
 
+    @property
+    def needs_pairs(self) -> bool:
+        """Whether L-BFGS has anything to add to it."""
+        if self.preconditioner is not None and self.preconditioner.is_iterative:
+            return False
+        return self.is_blurred or not self.is_newton
+
     def is_stale(self, point: Point) -> bool:
         return self._built_at is None or self._built_at[0] is not point.parameters
 
@@ -129,8 +137,7 @@ class Preconditioning:
         return self._age >= (wait if changed else max(3 * wait, 10 * self._pass_seconds))
 
     def _wait(self, form: Form) -> float:
-        passes = STEADY_PASSES if self.objective.loss.is_quadratic else PATIENT_PASSES
-        return min(form.seconds, passes * self._pass_seconds)
+        return min(form.seconds, PATIENT_PASSES * self._pass_seconds)
 
     def build(self, point: Point) -> None:
         """Build at `point`. If float32 cannot resolve the result, the objective goes over to float64."""

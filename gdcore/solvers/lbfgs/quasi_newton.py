@@ -111,9 +111,11 @@ class QuasiNewton(Optimiser):
         self._move_to(self.objective.evaluate(self._point.parameters))
 
     def _rebuild(self) -> None:
-        was_double = self.objective.arithmetic.double
-        self._preconditioning.build(self._point)
-        if not self._preconditioning.is_blurred:  # else only the pairs know the weakest directions
+        was_double, preconditioning = self.objective.arithmetic.double, self._preconditioning
+        preconditioning.build(self._point)
+        if not (
+            preconditioning.is_blurred and preconditioning.needs_pairs
+        ):  # else only the pairs know the weakest directions
             self._pairs.clear()
         if self.objective.arithmetic.double != was_double:
             self._go_double()
@@ -128,7 +130,7 @@ class QuasiNewton(Optimiser):
         (length, _, slope, reached), passes = search(objective, point, direction, -2 * decrease, length)
         preconditioning.charge(passes * pass_seconds + 4 * CALL_SECONDS, length)
         if reached is not None:
-            if not preconditioning.is_newton or preconditioning.is_blurred:
+            if preconditioning.needs_pairs:
                 self._pairs.add(point, reached)
             self._move_to(reached)
             if passes > 2:
