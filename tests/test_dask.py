@@ -197,10 +197,27 @@ def test_rows_keep_their_targets_through_a_pipeline(scheduler, reorder):
 
 def test_arrays_from_separate_shuffles_are_refused_and_the_remedy_works(scheduler):
     t = dd.from_pandas(plane().query("w > 0"), 8).set_index("k")
-    with pytest.raises(ValueError, match=r"X and y come from separate runs.*persist the dataframe"):
+    with pytest.raises(ValueError, match=r"X and y do not come from one run.*persist the dataframe"):
         LinearRegression().fit(t[["a", "b"]].values, t.y.values)
     t = t.persist()
     np.testing.assert_allclose(LinearRegression().fit(t[["a", "b"]].values, t.y.values).coef_, [2, -3])
+
+
+@pytest.mark.parametrize("reorder", ["merge", "shuffle and filter"])
+def test_rows_from_an_earlier_run_of_a_shuffle_are_refused_and_the_remedies_work(scheduler, reorder):
+    t = REORDERINGS[reorder](dd.from_pandas(plane().query("w > 0"), 4))
+    X, y = t[["a", "b"]], t.y
+    for pair in [(X.persist(), y), (X, y.persist()), (X.compute(), y), (X, y.compute().to_numpy())]:
+        with pytest.raises(ValueError, match="X and y do not come from one run"):
+            LinearRegression().fit(*pair)
+    with pytest.raises(ValueError, match="X and sample_weight do not come from one run"):
+        LinearRegression().fit(X, y, t.w.persist())
+    model = LinearRegression().fit(t[["a", "b", "y"]], "y")
+    np.testing.assert_allclose(model.coef_, [2, -3])
+    with pytest.raises(ValueError, match="X and cluster do not come from one run"):
+        model.summary(X, y, cluster=t.c > 0)
+    t = t.persist()
+    np.testing.assert_allclose(LinearRegression().fit(t[["a", "b"]], t.y.compute()).coef_, [2, -3])
 
 
 @pytest.mark.parametrize("form", ["frame", "shuffled frame", "array"])

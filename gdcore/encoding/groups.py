@@ -9,7 +9,7 @@ import numpy as np
 
 from gdcore.encoding.levels import Level, level_names
 from gdcore.encoding.numbering import Numbered, number
-from gdcore.encoding.parts import Part, check_indexes, column_of, is_dask
+from gdcore.encoding.parts import Part, check_dask_order, check_indexes, column_of, is_dask
 from gdcore.encoding.targets import as_targets
 from gdcore.readers import Stream
 from gdcore.sources.source import Source
@@ -34,6 +34,7 @@ def read_groups(groups: Any, X: Any, parts: Source[Part], option: str) -> Groups
         pieces = parts.collect(lambda part: column_of(part.X, groups, option).numbered())
     else:
         check_indexes(**{"X": X, option: groups})
+        check_dask_order({"X": X, option: groups}, together=False)
         labels, rows = groups.compute() if is_dask(groups) else groups, sum(parts.collect(len))
         if np.shape(labels) != (rows,):
             raise ValueError(

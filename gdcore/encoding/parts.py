@@ -87,6 +87,14 @@ def check_indexes(**given: Any) -> None:
             )
 
 
+def check_dask_order(given: dict[str, Any], *, together: bool) -> None:
+    """A Dask shuffle orders its rows differently at each run, so rows from two runs cannot be paired by position."""
+    if any(map(is_dask, given.values())):
+        from gdcore.encoding.graphs import check_shuffles
+
+        check_shuffles({name: v for name, v in given.items() if not (v is None or np.isscalar(v))}, together)
+
+
 def is_dask(X: Any) -> bool:
     return "dask" in sys.modules and hasattr(X, "__dask_graph__")
 
@@ -116,6 +124,7 @@ def open_parts(
         y = None
     elif y is None:
         raise ValueError(f"{needs_y} requires y to be passed, but the target y is None.")
+    check_dask_order({"X": X, "y": y, "sample_weight": weights}, together=is_dask(X))
     if is_dask(X):
         from gdcore.encoding.partitions import aligned_partitions
 
