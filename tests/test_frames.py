@@ -295,3 +295,10 @@ def test_the_cure_for_a_stream_works(tmp_path):
 def test_a_part_pickles_at_the_size_of_its_frame():
     X = pd.DataFrame(np.zeros((10_000, 3)))
     assert len(pickle.dumps(open_parts(X).in_memory())) < 1.1 * len(pickle.dumps(X))
+
+
+def test_the_row_labels_that_arrow_takes_from_pandas_are_no_feature():
+    frame = pd.DataFrame({"x": [1.0, 2, 4, 8], "y": [2.0, 4, 8, 16]}, index=[7, 2, 5, 3])
+    model = LinearRegression().fit(pa.Table.from_pandas(frame), "y")
+    assert list(model.feature_names_in_) == ["x"]
+    np.testing.assert_allclose(model.predict(frame), frame.y)

@@ -15,6 +15,7 @@ from gdcore.encoding.numbering import Numbered, from_codes, number_texts, object
 from gdcore.encoding.series import Frame, Objects, Order, Series
 from gdcore.readers.stored import StoredRows, StoredText
 
+PANDAS_INDEX = ("__index_level_", "__null_dask_index__")  # what Arrow calls unnamed row labels, which are no feature
 FEW_ROWS = 8192  # Polars spells out so many categories in the time that it takes to start on their codes
 
 
@@ -98,6 +99,8 @@ class PolarsFrame(LibraryFrame):
 class ArrowFrame(LibraryFrame):
     def __init__(self, native: Any, name: str) -> None:
         table = sys.modules["pyarrow"].table(native) if is_a(native, "pyarrow", "RecordBatch") else native
+        if index := [label for label in table.column_names if label.startswith(PANDAS_INDEX)]:
+            table = table.drop_columns(index)
         self._hold([ArrowSeries(column) for column in table.columns], table.column_names, table, name)
 
     def whole(self, dtype: np.dtype[Any], order: Order) -> np.ndarray | None:
