@@ -64,7 +64,7 @@ def _parts_in(folder: str) -> list[str]:
         raise ValueError(f"{folder} is a Delta table, whose files include old rows. Read it with polars.read_delta.")
     files = _matching(os.path.join(glob.escape(folder), "**")) if os.listdir(folder) else []
     first = files[0].removeprefix(folder) if files else ""
-    if not first or not (re.search(r"=.*[/\\]|\bpart-\d", first) or is_parquet(Path(files[0]))):
+    if not first or not (re.search(r"=.*[/\\]|\bpart-\d|\d\.part$", first) or is_parquet(Path(files[0]))):
         raise ValueError(f"{folder} is a folder. Name its files with a glob: {os.path.join(folder, '*.csv')!r}.")
     return files
 

@@ -56,6 +56,13 @@ def test_the_folders_of_listed_text_files_give_a_column(tmp_path, write):
     assert X["shop"].to_list() == ["007", "007", "010", "010", "200", "200"]
 
 
+def test_the_parts_that_dask_writes_as_csv_are_one_table(tmp_path, write):
+    write(",x,y\n0,1,2\n1,3,4\n", "0.part")
+    write(",x,y\n2,5,6\n", "1.part")
+    X, y = read_table(tmp_path)
+    assert (X.rows(), y.to_list()) == ([(1,), (3,), (5,)], [2, 4, 6])
+
+
 def test_a_folder_of_unrelated_text_files_is_not_one_table(tmp_path, write):
     write("x,y\n1,2\n", "train.csv")
     with pytest.raises(ValueError, match=r"is a folder.*\*\.csv"):
