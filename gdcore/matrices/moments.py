@@ -41,8 +41,13 @@ class Moments:
         if not (self.weight and other.weight):
             full, empty = (self, other) if self.weight else (other, self)
             return Moments(full.weight, full.mean + 0 * empty.mean, full.squares, full.lowest, full.highest)
+        return self.pooled(other)
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def pooled(self, other: Moments) -> Moments:
+        """The arithmetic of `merge`, which also suits a weight for each column."""
         weight, distance = self.weight + other.weight, other.mean - self.mean
-        share = other.weight / weight
+        share = other.weight / (weight + (weight == 0))
         return Moments(
             weight,
             self.mean + distance * share,

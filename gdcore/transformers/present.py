@@ -6,7 +6,6 @@ Where values are missing, a `Moments` has a weight for each column.
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -28,17 +27,15 @@ def present_moments(block: Block) -> Moments:
     return Moments(*lines)
 
 
-@np.errstate(invalid="ignore", over="ignore")  # which `finite` reports
 def merge_present(a: Moments, b: Moments) -> Moments:
     """`Moments.merge`, column by column. Where one has no values, it takes the other's mean and range."""
-    lines = (a.mean, a.lowest, a.highest), (b.mean, b.lowest, b.highest)
-    first, second = np.where(a.weight > 0, *lines), np.where(b.weight > 0, *lines[::-1])
-    weight: Any = a.weight + b.weight
-    share, distance = b.weight / np.where(weight > 0, weight, 1), second[0] - first[0]
-    squares = a.squares + b.squares + distance**2 * (a.weight * share)
-    return Moments(
-        weight, first[0] + distance * share, squares, np.minimum(first[1], second[1]), np.maximum(first[2], second[2])
-    )
+
+    def filled(own: Moments, other: Moments) -> Moments:
+        lines = (own.mean, own.lowest, own.highest), (other.mean, other.lowest, other.highest)
+        mean, lowest, highest = np.where(own.weight > 0, *lines)
+        return Moments(own.weight, mean, own.squares, lowest, highest)
+
+    return filled(a, b).pooled(filled(b, a))
 
 
 def refuse_infinities(blocks: Source[Block], columns: Columns) -> None:
