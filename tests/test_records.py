@@ -82,3 +82,8 @@ def test_a_few_rows_do_not_copy_the_weights_of_many_levels(rng):
         assert tracemalloc.get_traced_memory()[1] < model.coef_.nbytes / 4
     finally:
         tracemalloc.stop()
+
+
+def test_a_fit_does_not_pass_over_a_key_that_the_first_record_lacks():
+    with pytest.raises(ValueError, match="Record 0 of X lacks the key 'b'"):
+        LinearRegression().fit([{"a": 1}, {"a": 2, "b": 5}, {"a": 4, "b": 1}], [1, 2, 3])

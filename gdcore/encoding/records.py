@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from operator import itemgetter
+from operator import itemgetter, length_hint
 from typing import Any
 
 import numpy as np
@@ -23,14 +23,16 @@ def as_records(X: Any) -> Records | None:
 
 
 class Records(Frame):
-    """The first record's keys are the columns. A column is read only if it is used."""
+    """The keys of the first record and the fullest are the columns. A column is read only if it is used."""
 
     is_ordered = False
 
     def __init__(self, records: Sequence[Mapping[Any, Any]]) -> None:
         if not records[0]:
             raise ValueError("X is an empty record. Give it a value for each column.")
-        super().__init__([Field(records, key) for key in records[0]], list(records[0]), len(records))
+        fullest = max(records, key=length_hint)  # or a fit would pass over a key that the first record lacks
+        keys = list({**records[0], **fullest} if len(records) > 1 and isinstance(fullest, Mapping) else records[0])
+        super().__init__([Field(records, key) for key in keys], keys, len(records))
 
     def call_without(self, labels: list[Any]) -> str:
         return f"[{{k: v for k, v in record.items() if k not in {labels}}} for record in X]"
