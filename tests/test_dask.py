@@ -220,6 +220,14 @@ def test_rows_from_an_earlier_run_of_a_shuffle_are_refused_and_the_remedies_work
     np.testing.assert_allclose(LinearRegression().fit(t[["a", "b"]], t.y.compute()).coef_, [2, -3])
 
 
+def test_the_index_of_a_lazy_y_is_checked_against_a_frame_in_memory():
+    frame = plane().query("w > 0").sample(frac=1, random_state=0)
+    with pytest.raises(ValueError, match="same labels in different orders"):
+        LinearRegression().fit(frame[["a", "b"]], dd.from_pandas(frame.y, 4))  # which sorts by the index
+    model = LinearRegression().fit(frame[["a", "b"]], dd.from_pandas(frame.y, 4, sort=False))
+    np.testing.assert_allclose(model.coef_, [2, -3])
+
+
 @pytest.mark.parametrize("form", ["frame", "shuffled frame", "array"])
 def test_each_partition_is_computed_once(scheduler, form, tmp_path):
     def visit(part):

@@ -129,6 +129,7 @@ def open_parts(
         from gdcore.encoding.partitions import aligned_partitions
 
         return aligned_partitions(X, y, weights).map(lambda piece: Part.of(*piece, mixed)).stored()
+    y, weights = (values.compute() if is_dask(values) else values for values in (y, weights))  # with their indexes
     return MemorySource(Part.of(X, y, weights, 0, mixed))
 
 
