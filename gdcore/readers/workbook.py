@@ -26,10 +26,12 @@ def sheet_as_csv(path: Path, sheet: str | int | None) -> bytes:
         )
 
     try:
-        names = fastexcel.read_excel(path.read_bytes()).sheet_names
+        names = (book := fastexcel.read_excel(path.read_bytes())).sheet_names
         if sheet not in (None, *names, *range(-len(names), len(names))):
             raise ValueError(f"{path} has no sheet {sheet!r}. Pass one of {names!r} as sheet, or a position from 0.")
-        name = sheet if isinstance(sheet, str) else names[sheet or 0]
+        if sheet is None:
+            sheet = next((name for name in names if book.load_sheet(name, n_rows=0).visible == "visible"), 0)
+        name = sheet if isinstance(sheet, str) else names[sheet]
         # As text a number is rounded to nine decimals, and as a number a word is lost.
         text, numbers = cells("string"), cells("float")
     except fastexcel.FastExcelError as error:

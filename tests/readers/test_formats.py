@@ -49,6 +49,16 @@ def test_the_first_sheet_is_read_to_the_last_digit(workbook):
     assert (y.name, y.to_list()) == ("2020", [210, 99])
 
 
+def test_a_hidden_sheet_is_not_the_first(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "book.xlsx") as book:
+        for number, sheet in enumerate((book.add_worksheet(), book.add_worksheet())):
+            sheet.write_column(0, 0, ["x", number])
+        sheet.activate()
+        book.worksheets()[0].hide()
+    assert read_table(tmp_path / "book.xlsx", None)[0].rows() == [(1,)]
+    assert read_table(tmp_path / "book.xlsx", None, sheet=0)[0].rows() == [(0,)]
+
+
 @pytest.mark.parametrize("sheet", ["more", 3, -1])
 def test_a_sheet_is_chosen_by_name_or_position(workbook, sheet):
     assert next(scan_table(workbook, sheet=sheet).parts())[0].rows() == [(1.125,)]
