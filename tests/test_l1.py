@@ -198,3 +198,29 @@ def test_a_proof_on_wide_text_may_find_no_row_that_moves_much(rng):
     tight = SoftmaxRegression(l1=3e-5, tol=1e-11).fit(X, y)
     assert violation(tight, X, y) < 1e-5
     assert model.converged_ and value(model, X, y, 3e-5) <= value(tight, X, y, 3e-5) * (1 + 1e-6)
+
+
+@pytest.mark.parametrize("penalty", [{"l1": 0.01}, {"l2": 0.01}])
+def test_an_unpenalised_column_that_gives_the_class_away_is_called_separable(penalty, rng):
+    y = np.arange(40) % 2
+    X = np.column_stack([y, rng.normal(size=(40, 3))])
+    with pytest.warns(ConvergenceWarning, match="separable.*column 0"):
+        assert LogisticRegression(penalty_factor={0: 0}, **penalty).fit(X, y).n_iter_ < 100
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize("penalty", [{"l2": 0.01}, {"l1": 0.01}, {"l2": [1, 0.01]}, {"l1": [0.1, 0.01]}])
+@pytest.mark.parametrize("classes", [0, 3])
+def test_empty_columns_change_nothing(classes, penalty, standardize, rng):
+    X, y = made_up(100, 12, classes, 0)
+    X, factors = X * (X > 0), rng.uniform(0.5, 2, 3000)
+    places = np.sort(rng.choice(3000, 12, replace=False))
+    hashed = np.zeros((100, 3000))
+    hashed[:, places] = X
+    kind = LogisticRegression if classes else LinearRegression
+    narrow = kind(standardize=standardize, penalty_factor=factors[places], **penalty).fit(X, y)
+    wide = kind(standardize=standardize, penalty_factor=factors, **penalty).fit(sparse.csr_array(hashed), y)
+    np.testing.assert_allclose(wide.coef_[..., places], narrow.coef_, atol=1e-6)
+    assert np.count_nonzero(wide.coef_) == np.count_nonzero(narrow.coef_)
+    if hasattr(narrow, "path_"):
+        np.testing.assert_allclose(wide.path_.val_loss, narrow.path_.val_loss, rtol=1e-3)

@@ -17,7 +17,7 @@ from gdcore import _native
 from gdcore.matrices import Arithmetic, Moments
 from gdcore.matrices.moments import TINY_DEVIATION
 from gdcore.objective.dataset import Dataset
-from gdcore.objective.losses import FLOAT32_SIZES, Loss
+from gdcore.objective.losses import EXACT_FIT, FLOAT32_SIZES, Loss
 from gdcore.objective.penalty import Penalty
 
 SHIFT_RATIO = 2.0  # a mean of this many deviations is worth subtracting from each cell
@@ -108,7 +108,10 @@ class Objective:
         return tol * loss + self.loss.rounding(self.data, self.arithmetic.double)
 
     def is_separated_at(self, loss: float) -> bool:
-        return not self.penalty and self.loss.separates(self.data, loss)
+        """Beside a penalty, only a J that has all but vanished shows that the unpenalised columns separate."""
+        if self.penalty and (self.penalty.covers_all or loss > EXACT_FIT * self.null_model[1]):
+            return False
+        return self.loss.separates(self.data, loss)
 
     def largest_change(self, step: np.ndarray) -> float:
         """That a step can make to any score."""

@@ -77,8 +77,8 @@ class Search:
         )
         with ThreadPoolExecutor(data.threads) as pool:
             for _ in range(WIDENINGS + 1):
-                # Each fold would standardise by its own scales, so then no one threshold holds.
-                if (objective.penalty.scales is None and self._screen(min(l1s))) or tracer is None:
+                # Each fold would standardise by its own scales, so then no one threshold holds but 0.
+                if self._screen(min(l1s) if objective.penalty.scales is None else 0.0) or tracer is None:
                     tracer = kind(self._passes, len(self._folds.test) + has_l1, scales_of, tol, max_iter)
                 self._trace(tracer, l1s, l2s, pool.map if pooled else map)
                 self.unfinished, tracer.unfinished = self.unfinished + tracer.unfinished, 0

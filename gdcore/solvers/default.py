@@ -23,9 +23,13 @@ def default_solver(objective: Objective, start: State, tol: float | str | None) 
     small = cells <= POLISHED_CELLS and cells * data.outputs <= POLISHED_PRODUCTS
     precision = Precision(tol if isinstance(tol, float) else DEFAULT_TOL, tol is None or (tol == "auto" and small))
     objective = objective.centred()
+    if (smaller := screened(objective)) is not None:
+        return Screened(objective, start, *smaller, partial(_for_screened, precision=precision))
+    return _for_screened(objective, start, precision)
+
+
+def _for_screened(objective: Objective, start: State, precision: Precision) -> Optimiser:
     if objective.penalty.l1:
-        if (smaller := screened(objective)) is not None:
-            return Screened(objective, start, *smaller, partial(ProximalNewton, precision=precision))
         return ProximalNewton(objective, start, precision)
     if RowSpace.suits(objective):
         return RowSpace(objective, start, partial(_for_tall, precision=precision))

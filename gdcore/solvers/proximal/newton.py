@@ -114,6 +114,9 @@ class ProximalNewton(Optimiser):
             terms = self._terms(point, self._model.places)
             self.loss = point.loss - _native.f64.penalty_along(terms.weights, -terms.weights, 1.0, *terms[2:])[0]
             self._before, allowance = (point, self.loss), self.objective.allowance(self.loss, self._tol)
+            if not self._penalty.covers_all and self.objective.but(penalty=self._penalty).is_separated_at(self.loss):
+                self.verdict = "separable"
+                return 0.0
             step = self._model.step(terms, 1e-3 * (WORKING_PRECISION * self.loss if self._proves else allowance))
             self._needs_gram |= not self._model.is_exact
             if self._is_known:  # the model is J itself

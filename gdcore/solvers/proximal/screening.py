@@ -1,4 +1,4 @@
-"""Leaving out the columns that L1 is sure to give no weight, such as the rare words of a text.
+"""Leaving out the columns that are sure to get no weight: the empty ones, and under L1 the rare words of a text.
 
 A weight is 0 at the minimum if its gradient cannot reach the L1 threshold. Where the loss's slope has a bound, a
 column's gradient is at most that bound times the column's mean size.
@@ -25,11 +25,11 @@ def screened(objective: Objective, emphasis: float = 1.0) -> tuple[Objective, np
     It holds for any stronger L1 too, and for fits in which rows count up to `emphasis` times as much.
     """
     data, penalty, block = objective.data, objective.penalty, objective.blocks.in_memory()
-    if block is None or not block.X.has_quick_columns or objective.loss.slope_bound == np.inf:
+    if block is None or not block.X.has_quick_columns:
         return None
     moments = data.moments
     sizes = np.where((moments.lowest < 0) & (moments.highest > 0), objective.sizes, np.abs(moments.mean))
-    kept = np.flatnonzero(emphasis * objective.loss.slope_bound * sizes >= penalty.lasso(data.columns)[:-1])
+    kept = np.flatnonzero(sizes > penalty.lasso(data.columns)[:-1] / (emphasis * objective.loss.slope_bound))
     if not 0 < len(kept) <= MOST_KEPT * data.columns:
         return None
     narrow = Dataset(MemorySource(replace(block, X=block.X.subset(kept))), data.outputs, data.class_totals, data.soft)
