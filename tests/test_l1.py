@@ -224,3 +224,12 @@ def test_empty_columns_change_nothing(classes, penalty, standardize, rng):
     assert np.count_nonzero(wide.coef_) == np.count_nonzero(narrow.coef_)
     if hasattr(narrow, "path_"):
         np.testing.assert_allclose(wide.path_.val_loss, narrow.path_.val_loss, rtol=1e-3)
+
+
+@pytest.mark.parametrize("l2", [0, 3e-6])
+def test_softmax_beside_many_levels_does_not_creep(l2, rng):
+    X, y = made_up(4000, 6, 8, 0, strength=3)
+    X = X + 5 * rng.normal(size=(4000, 1))
+    X = sparse.hstack([X, sparse.eye_array(600, format="csr")[rng.zipf(1.3, 4000) % 600]], format="csr")
+    model = SoftmaxRegression(l1=5e-5, l2=l2, max_iter=50).fit(X, y)
+    assert model.converged_ and violation(model, X, y) < 1e-4

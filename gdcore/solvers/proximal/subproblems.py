@@ -136,6 +136,12 @@ class ColumnSubproblem:
                 weights, changes = min((weights, changes), mixed, key=lambda end: self._value(lines, start, *end))
         step = np.zeros(chosen.shape)
         step[chosen] = weights - start
+        if self._means is not None:
+            moved = terms.weights + step
+            crowded = np.flatnonzero((2 * np.count_nonzero(moved, axis=0) >= len(moved)) & (terms.lasso > 0))
+            moved = moved[:, crowded]
+            moved -= _cheapest_origin(moved, terms.ridge[crowded], terms.lasso[crowded])
+            step[:, crowded] = moved - terms.weights[:, crowded]
         if self._proves and self._means is not None and terms.lasso[-1] == 0:  # its intercepts must have no slope left
             slopes = terms.gradient[:, -1] + np.vecdot(self._masses, changes[:-1] - changes[-1])
             hessian = np.diag(self._masses.sum(axis=1)) - self._masses @ self._means.T
@@ -146,6 +152,16 @@ class ColumnSubproblem:
         step, scores = weights - start, changes[:-1] - changes[-1]
         rise = _native.f64.penalty_along(start[None], step[None], 1.0, lines[1], lines[2])[0]
         return float(lines[0] @ step + rise + np.vdot(scores * self._masses, scores) / 2)
+
+
+def _cheapest_origin(weights: np.ndarray, ridge: np.ndarray, lasso: np.ndarray) -> np.ndarray:
+    """What to take from each column of coupled weights for the least penalty. Sweeps only creep that way.
+
+    It is the median of the weights and of the points where the slope would be 0 between each two of them.
+    """
+    balances = (2 * np.arange(len(weights) + 1)[:, None] - len(weights)) / len(weights)
+    levels = np.where(ridge > 0, weights.mean(axis=0), 0) + balances * lasso / (ridge + 1e-150)
+    return np.median(np.concatenate([weights, levels]), axis=0)
 
 
 def _cancelling_shares(moves: np.ndarray) -> np.ndarray:
