@@ -32,7 +32,8 @@ def screen(
 
     One that has a weight, or is the last, is infinitely urgent. Returns the count, and how many of those there are.
     """
-    cdef Py_ssize_t k, j, length, found, first = 0, count = 0, old = 0, outputs = weights.shape[0], width = weights.shape[1]
+    cdef Py_ssize_t k, j, length, found, first = 0, count = 0, old = 0
+    cdef Py_ssize_t outputs = weights.shape[0], width = weights.shape[1]
     cdef double slope
     check_shape("gradient", gradient, outputs, width)
     check_length("lasso", lasso.shape[0], width)

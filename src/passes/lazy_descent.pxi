@@ -51,7 +51,8 @@ cdef class LazyStepper:
             family = self.log.families + f
             family.decay, family.since = decays[f], <Map*>self.room(steps * sizeof(Map))
             family.shrinkage = <double*>self.room(2 * (steps + 1) * sizeof(double))
-            family.reach, family.leaving = family.shrinkage + steps + 1, <PairSums*>self.room((steps + 1) * sizeof(PairSums))
+            family.reach = family.shrinkage + steps + 1
+            family.leaving = <PairSums*>self.room((steps + 1) * sizeof(PairSums))
         self.places = <Place*>self.room((rule.columns + 1) * sizeof(Place))
         self.listed = <uint64_t*>self.room((rule.columns // 64 + 1) * sizeof(uint64_t))
         self.gathered = <double*>self.room((3 * rule.outputs + 4) * (rule.columns + 1) * sizeof(double))
@@ -193,7 +194,8 @@ cdef class LazyStepper:
             part.ridge, part.lasso, part.metric = terms + width, terms + 2 * width, terms + 3 * width
             for j in range(width):
                 c = self.places[j].column
-                terms[width + j], terms[2 * width + j], terms[3 * width + j] = rule.ridge[c], rule.lasso[c], rule.metric[c]
+                terms[width + j], terms[2 * width + j] = rule.ridge[c], rule.lasso[c]
+                terms[3 * width + j] = rule.metric[c]
         for k in range(rule.outputs):
             for j in range(width):
                 i = k * stride + self.places[j].column
@@ -238,7 +240,8 @@ cdef class LazyStepper:
             if j < self.size:
                 log.standings[c].step = <int32_t>log.now
             for k in range(log.rule.outputs):
-                i, w, velocity = k * (log.rule.columns + 1) + c, self.lines(0)[k * width + j], self.lines(1)[k * width + j]
+                i = k * (log.rule.columns + 1) + c
+                w, velocity = self.lines(0)[k * width + j], self.lines(1)[k * width + j]
                 log.parameters[i], log.velocity[i] = w, velocity
                 if j < self.size:
                     enter(log, c, 1, w, w, velocity)

@@ -63,7 +63,9 @@ cdef inline Map composed(Map m, Map first) noexcept nogil:
 
 cdef inline PairProducts mapped(Map m, PairProducts p) noexcept nogil:
     cdef Map half = composed(m, Map(p.aa, p.ab, p.ab, p.bb))
-    return PairProducts(half.aa * m.aa + half.ab * m.ab, half.aa * m.ba + half.ab * m.bb, half.ba * m.ba + half.bb * m.bb)
+    return PairProducts(
+        half.aa * m.aa + half.ab * m.ab, half.aa * m.ba + half.ab * m.bb, half.ba * m.ba + half.bb * m.bb
+    )
 
 
 cdef inline PairProducts plus(PairProducts p, PairProducts q) noexcept nogil:
@@ -155,7 +157,9 @@ cdef inline bint book(
     step += remaining
     if step <= log.now:
         return False
-    sum_pair(&family.leaving[step], -penalty, -squares, family.shrinkage[step] * pull * (end - family.reach[step]), pull)
+    sum_pair(
+        &family.leaving[step], -penalty, -squares, family.shrinkage[step] * pull * (end - family.reach[step]), pull
+    )
     return True
 
 
