@@ -49,7 +49,7 @@ def tune(options: Options, training: Training, seed: int) -> Tuned:
     if search.unfinished and options.tol is not None:
         warn(
             f"{search.unfinished:,} of the fits in cross-validation did not converge, so their held-out losses are "
-            "inexact. Raise max_iter, or leave out the weakest penalties.",
+            "inexact. Check that each fold trains on every class, leave out the weakest penalties, or raise max_iter.",
             ConvergenceWarning,
         )
     best = path.choice(options.cv_rule)

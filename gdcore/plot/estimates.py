@@ -63,7 +63,8 @@ def coefficients(summary: Summary, terms: Sequence[str] | str | None = None, *, 
         label = rows["output"][0] if len(outputs) > 1 else None
         dots += ax.plot(centre, heights, MARKERS[k % len(MARKERS)], color=colour, ms=4.5, label=label)
     unknown = outputs[0]["estimate"].is_null().to_list()
-    labels = [names[i] + " (not identified)" * unknown[i] for i in chosen]
+    withheld = (outputs[0]["low"].is_null() & bool(summary.errors)).to_list()
+    labels = [names[i] + (" (not identified)" if unknown[i] else " (no interval)" * withheld[i]) for i in chosen]
     ax.set_yticks(range(len(chosen)), labels, parse_math=False)
     ax.set_ylim(len(chosen) - 0.5, -0.5)
     ax.grid(axis="y", color="0.93")
