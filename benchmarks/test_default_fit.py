@@ -81,8 +81,9 @@ def test_a_busy_machine(race: Any) -> None:
     models = gdcore.LogisticRegression(), gdcore.LogisticRegression(n_threads=1)
     others = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(4)]
     try:
-        calls = [lambda model=model: [model.fit(X, y) for _ in range(10)] for model in models]
-        race("ten fits beside four busy processes", calls[0], {"n_threads=1": calls[1]}, target=0.8, rounds=9)
+        peers = {"n_threads=1": lambda: models[1].fit(X, y)}
+        work = "logistic, 100,000 x 50, beside four busy processes"
+        race(work, lambda: models[0].fit(X, y), peers, target=0.8, rounds=25)
     finally:
         for process in others:
             process.kill()

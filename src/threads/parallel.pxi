@@ -1,6 +1,7 @@
 # The one parallel loop. OpenMP's threads wait for one another at its end, and on a busy machine one of them may
 # have to wait milliseconds for a core. So each loop is timed: while threads lose more than they gain, loops run
-# on the calling thread alone, for ten times what was lost. No result depends on which thread does a part.
+# on the calling thread alone, for ten times what was lost, or more if that keeps happening. No result depends on
+# which thread does a part.
 
 cdef extern from * nogil:
     """
@@ -16,7 +17,8 @@ cdef extern from * nogil:
 ctypedef void (*PartKernel)(const void* job, Py_ssize_t part, int thread) noexcept nogil
 
 cdef double MOST_CREDIT = 0.004  # seconds that threads have gained, which excuse one hiccup
-cdef double BACK_OFF = 10.0, LONGEST_BACK_OFF = 0.25
+cdef double LEAST_BACK_OFF = 10.0, MOST_BACK_OFF = 270.0, LONGEST_BACK_OFF = 1.0
+cdef double back_off = LEAST_BACK_OFF  # times what was lost
 cdef double credit = MOST_CREDIT, serial_until = 0  # fits in several threads may race on these, harmlessly
 
 
@@ -27,7 +29,7 @@ cdef inline double timed(PartKernel kernel, const void* job, Py_ssize_t part, in
 
 
 cdef void in_parallel(PartKernel kernel, const void* job, Py_ssize_t parts, int threads) noexcept nogil:
-    global credit, serial_until
+    global back_off, credit, serial_until
     cdef Py_ssize_t part
     cdef double ended, worked = 0, began = seconds() if threads > 1 and parts > 1 else 0
     if began <= serial_until:
@@ -43,4 +45,7 @@ cdef void in_parallel(PartKernel kernel, const void* job, Py_ssize_t parts, int 
     ended = seconds()
     credit = min(credit + worked - (ended - began), MOST_CREDIT)
     if credit < 0:
-        credit, serial_until = 0, ended + min(-BACK_OFF * credit, LONGEST_BACK_OFF)
+        credit, serial_until = 0, ended + min(-back_off * credit, LONGEST_BACK_OFF)
+        back_off = min(3 * back_off, MOST_BACK_OFF)
+    elif credit == MOST_CREDIT:
+        back_off = LEAST_BACK_OFF
