@@ -72,8 +72,8 @@ def glmnet_path(X: Any, y: np.ndarray, l1: np.ndarray, tol: float) -> list[Fit]:
 
 
 def glum_path(X: Any, y: np.ndarray, l1: np.ndarray, tol: float) -> list[Fit]:
-    model = GeneralizedLinearRegressor(family="binomial", alpha=l1, l1_ratio=1, alpha_search=True, gradient_tol=tol)
-    model.fit(X, y)
+    model = GeneralizedLinearRegressor(family="binomial", l1_ratio=1, alpha_search=True, gradient_tol=tol)
+    model.set_params(alpha=l1.tolist()).fit(X, y)
     return [(coef[None], b) for coef, b in zip(model.coef_path_, model.intercept_path_, strict=True)]
 
 

@@ -32,6 +32,8 @@ class Dense(Matrix):
         return Dense(self.array[rows], self.threads)
 
     def stack(self, others: Sequence[Dense]) -> Dense:
+        if not others:
+            return Dense(np.ascontiguousarray(self.array), self.threads)
         arrays = [matrix.array for matrix in (self, *others)]
         out = np.empty((sum(map(len, arrays)), self.shape[1]), np.result_type(*{array.dtype for array in arrays}))
         return Dense(np.concatenate(arrays, out=out), self.threads)

@@ -15,7 +15,7 @@ from gdcore.selection.folds import Folds
 from gdcore.sources.block import Block
 
 SHARED_WEIGHTS, MOST_MEMBERS = 1 << 21, 64  # in one pass; with more, it no longer waits on the rows
-SLICE_CELLS = 1 << 20  # of held-out rows that are gathered at a time
+SLICE_CELLS = 1 << 18  # of held-out rows that are gathered at a time
 MOST_GRAM_COLUMNS, MOST_GRAM_CELLS = 2048, 1 << 26
 
 

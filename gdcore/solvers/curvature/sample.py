@@ -23,6 +23,7 @@ OUTLYING = 0.05  # of a column's sum of squares, in one row
 FEWEST_ROWS = 2000
 ROWS_PER_COLUMN = 100  # which puts the sample's Hessian within about a fifth of the true one
 MOST_CELLS = 1 << 25  # of a sample that is copied, and of its probabilities
+REDRAW_UNEVENNESS = 3.0  # times the variance of a fresh sample
 CURVATURE_FLOOR = 0.1  # of the usual: keeps some rows that look safe now, but may not stay so
 
 

@@ -14,7 +14,7 @@ from gdcore.objective import Objective, Point
 from gdcore.solvers.curvature.diagonal import Diagonal, entangled_columns
 from gdcore.solvers.curvature.factors import BLURRED, RIDGE
 from gdcore.solvers.curvature.hessians import Form, Hessian, forms_for
-from gdcore.solvers.curvature.sample import Sample
+from gdcore.solvers.curvature.sample import REDRAW_UNEVENNESS, Sample
 from gdcore.solvers.lbfgs.damping import Damping
 
 START_PASSES = 3  # what the first preconditioner may cost
@@ -25,7 +25,6 @@ COSTLY_SECONDS = 0.05  # a coupled Hessian that costs more is damped, and not bu
 DIAGONAL_PASSES = 8  # between builds of the diagonal, each of which clears what L-BFGS has learnt
 FAST_FALL = 0.02  # of J since the last build: the curvature has changed
 EFFORT_GROWTH, MOST_EFFORT = 4, 1024
-REDRAW_UNEVENNESS = 3.0  # times the variance of a fresh sample
 SINGLE_WEAKEST = 1e-6  # a squared pivot that float32 cannot resolve
 
 

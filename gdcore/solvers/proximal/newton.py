@@ -16,7 +16,7 @@ import numpy as np
 
 from gdcore import _native
 from gdcore.objective import Objective, Penalty, Point
-from gdcore.solvers.curvature.sample import Sample
+from gdcore.solvers.curvature.sample import REDRAW_UNEVENNESS, Sample
 from gdcore.solvers.lbfgs.quasi_newton import FINISHED, WORKING_PRECISION
 from gdcore.solvers.line_search import Probe, trial_lengths
 from gdcore.solvers.proximal.duality_gap import elastic_net_bound
@@ -206,9 +206,10 @@ class ProximalNewton(Optimiser):
                 return True
             if abs(point.loss / self._built_at - 1) < STALE_FALL and self._is_kept(model):
                 return False
-        if self._sample is None or self._sample.unevenness(point.parameters) > 3:
-            self._sample = Sample(self.objective, point.parameters, point.loss, self._effort)
-        self._model = None  # which frees it first
+        if self._sample is not None and self._sample.unevenness(point.parameters) > REDRAW_UNEVENNESS:
+            self._sample = None  # which frees it first
+        self._sample = self._sample or Sample(self.objective, point.parameters, point.loss, self._effort)
+        self._model = None
         self._model, self._built_at = self._subproblem(point, places, None), point.loss or np.inf
         return True
 
