@@ -15,6 +15,10 @@ class Result:
     notes: list[str] = field(default_factory=list)
 
     @property
+    def is_synthetic(self) -> bool:
+        return "(synthetic)" in (self.headline or "")
+
+    @property
     def best(self) -> str:
         return min(self.peers, key=self.peers.__getitem__)
 
@@ -46,17 +50,21 @@ def table(results: list[Result]) -> str:
 def draw(results: list[Result], path: str) -> None:
     from matplotlib.figure import Figure
 
-    results = sorted(results, key=lambda result: result.ratio)
-    figure = Figure(figsize=(8, 0.24 * len(results) + 0.6), layout="constrained")
+    results = sorted(results, key=lambda result: (not result.is_synthetic, result.ratio))
+    figure = Figure(figsize=(8, 0.23 * len(results) + 0.6), layout="constrained")
     ax = figure.subplots()
-    ax.barh([r.headline for r in results], [r.ratio - 1 for r in results], left=1, color="#3274a1")
+    colours = ["#a9bccb" if r.is_synthetic else "#3274a1" for r in results]
+    ax.barh([r.headline for r in results], [r.ratio - 1 for r in results], left=1, color=colours)
     for place, r in enumerate(results):
-        ax.text(1.03 * max(r.ratio, 1), place, f"{r.ratio:.2g}x {r.best.split(' (')[0]}", va="center", fontsize=8)
+        ratio = f"{r.ratio:.0f}" if r.ratio >= 10 else f"{r.ratio:.2g}"
+        ax.text(1.04 * max(r.ratio, 1), place, f"{ratio}x {r.best.split(' (')[0]}", va="center", fontsize=8)
     ax.margins(y=0.01)
     ax.axvline(1, color="black", linewidth=0.8)
-    ax.set(xscale="log", xlabel="times as fast as the fastest peer, at equal accuracy")
-    ax.set_xlim(min(0.9, 0.8 * results[0].ratio), 4 * results[-1].ratio)
-    ticks = [tick for tick in (1, 2, 5, 10, 20, 50) if tick < 4 * results[-1].ratio]
+    ax.set(xscale="log", xlabel="times as fast as the fastest peer tried, at equal accuracy")
+    ratios = [result.ratio for result in results]
+    low, high = min(0.9, 0.8 * min(ratios)), 3 * max(ratios)
+    ax.set_xlim(low, high)
+    ticks = [tick for tick in (0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200) if low < tick < high]
     ax.set_xticks(ticks, map(str, ticks))
     ax.tick_params(labelsize=9)
     ax.minorticks_off()

@@ -85,7 +85,7 @@ def test_one_fit(race: Any) -> None:
 def test_tall_l1(race: Any) -> None:
     X, y = data = tall(2)
     l1, options = strengths(X, y, 1e-3), {"target": 20, "headline": "L1 logistic CV, 200k x 100 (synthetic)"}
-    result = race_path(race, "L1 logistic CV, 200,000 x 100", data, l1, ["glum", "skglm"], **options)
+    result = race_path(race, "L1 logistic CV, 200,000 x 100", data, l1, ["glum", "glmnet", "skglm"], **options)
     result.notes.append(extra_memory(lambda: gdcore.LogisticRegression(l1=list(l1)).fit(X, y), X))
 
 

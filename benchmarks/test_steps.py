@@ -100,7 +100,8 @@ def test_an_epoch_on_text(race: Any) -> None:
     y = y // 10
     ours = gdcore.LogisticRegression(learning_rate=8.0, l2=1e-6, batch_size=32, max_iter=1, tol=None)
     sgd = SGDClassifier("log_loss", alpha=1e-6, learning_rate="constant", eta0=8 / 32, max_iter=1, tol=None)
-    race("an epoch in batches of 32, newsgroups", lambda: ours.fit(X, y), {"SGDClassifier": lambda: sgd.fit(X, y)})
+    work = "an epoch in batches of 32, newsgroups"
+    race(work, lambda: ours.fit(X, y), {"SGDClassifier": lambda: sgd.fit(X, y)}, headline=work)
     assert ours.score(X, y) == pytest.approx(sgd.score(X, y), abs=0.05)
 
 
