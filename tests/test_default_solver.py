@@ -272,7 +272,7 @@ def test_texts_with_many_weights_need_few_iterations(classes, fit_intercept, rng
     monkeypatch.setattr("gdcore.solvers.proximal.screening.MOST_KEPT", 0)  # the empty columns stay
     rows, words = 1500, 40
     places = np.arange(rows).repeat(words), (150_000 * rng.random(rows * words) ** 6).astype(int)
-    X = normalize(sparse.csr_array((np.ones(rows * words), places), (rows, 150_000)))
+    X = normalize(sparse.coo_array((np.ones(rows * words), places), (rows, 150_000)).tocsr())
     scores = X @ rng.standard_normal((150_000, max(classes, 1))) * 5
     y, weights = scores.argmax(axis=1) if classes else scores[:, 0] + 100 * fit_intercept, rng.integers(3, size=rows)
     model = (LogisticRegression if classes else LinearRegression)(l2=1e-3, fit_intercept=fit_intercept)
