@@ -231,5 +231,5 @@ def test_softmax_beside_many_levels_does_not_creep(l2, rng):
     X, y = made_up(4000, 6, 8, 0, strength=3)
     X = X + 5 * rng.normal(size=(4000, 1))
     X = sparse.hstack([X, sparse.eye_array(600, format="csr")[rng.zipf(1.3, 4000) % 600]], format="csr")
-    model = SoftmaxRegression(l1=5e-5, l2=l2, max_iter=150).fit(X, y)
+    model = SoftmaxRegression(l1=5e-5, l2=l2, max_iter=50).fit(X, y)
     assert model.converged_ and violation(model, X, y) < 1e-4
