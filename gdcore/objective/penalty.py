@@ -50,3 +50,8 @@ class Penalty(NamedTuple):
             if self.scales is not None:
                 values[:-1] *= self.scales**power
         return values
+
+
+def least_subgradient(weights: np.ndarray, gradient: np.ndarray, lasso: np.ndarray) -> np.ndarray:
+    """Of J, from the `gradient` of all but its L1 term. It is 0 at the minimum."""
+    return gradient + np.where(weights == 0, -gradient, np.copysign(np.inf, weights)).clip(-lasso, lasso)

@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from gdcore.objective.bounded import bounded
+from gdcore.objective.penalty import least_subgradient
 from gdcore.reports.advice import Advice, rounded
 from gdcore.reports.diagnosis import Diagnosis
 from gdcore.reports.separation import separating_columns
@@ -147,8 +148,8 @@ class Examination:
         if not slow.any():
             return None
         parameters, loss, gradient = objective.evaluate(state.about(objective.centre))
-        if (lasso := objective.lasso) is not None:  # the least subgradient
-            gradient = gradient + np.where(parameters, np.sign(parameters) * lasso, np.clip(-gradient, -lasso, lasso))
+        if objective.lasso is not None:
+            gradient = least_subgradient(parameters, gradient, objective.lasso)
         gain = (gradient[:, slow] ** 2 / (2 * curvatures[slow])).sum()
         if gain > MATERIAL * loss and min(gain, gap := loss - self._lowest) > MATERIAL * self._to_gain:
             return self._stalled(gap)

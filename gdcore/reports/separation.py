@@ -20,8 +20,7 @@ def separating_columns(objective: Objective) -> np.ndarray:
     loss, moments = objective.loss, objective.data.moments
 
     def masses(block: Block) -> np.ndarray:
-        step = SLICE_CELLS // loss.mean_count + 1
-        pieces = (block.take(slice(start, start + step)) for start in range(0, len(block), step))
+        pieces = block.slices(SLICE_CELLS // loss.mean_count + 1)
         return reduce(np.add, (p.X.transpose_dot(loss.observed(p) * p.row_weights[:, None]) for p in pieces))
 
     totals = objective.blocks.reduce(masses, operator.add)

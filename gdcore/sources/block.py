@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -84,6 +85,10 @@ class Block:
     def take(self, rows: np.ndarray | slice) -> Block:
         y, weights, offsets = (None if values is None else values[rows] for values in self.beside)
         return Block(self.X.take(rows), y, weights, self.start, offsets)
+
+    def slices(self, size: int) -> Iterator[Block]:
+        """The rows in order, so many at a time."""
+        return (self.take(slice(start, start + size)) for start in range(0, len(self), size))
 
     def weighted(self, weights: np.ndarray | None) -> Block:
         return Block(self.X, self.y, weights, self.start, self.offsets)

@@ -140,6 +140,6 @@ def _principal(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _scatter_along(parameters: np.ndarray, block: Block) -> Scatter:
     """Of the rows' scores, which are dense, and so are made a few rows at a time."""
     parameters, step = np.ascontiguousarray(parameters), SMALL_CELLS // len(parameters) + 1
-    pieces = (block.take(slice(start, start + step)) for start in range(0, len(block), step))
+    pieces = block.slices(step)
     scores = (Block(Dense(piece.X.scores(parameters), block.X.threads)) for piece in pieces)
     return reduce(Scatter.merge, map(Scatter.of, scores))

@@ -172,8 +172,7 @@ class PseudoInverse:
 
 def in_slices(function: Measure, directions: np.ndarray, arithmetic: Arithmetic, block: Block) -> np.ndarray:
     """The sum of ``function(rows, their scores)``. Scores are dense, and so are made a few rows at a time."""
-    step = max(SLICE_CELLS // len(directions), block.X.shape[1] // 4) + 1
-    pieces = (block.take(slice(start, start + step)) for start in range(0, len(block), step))
+    pieces = block.slices(max(SLICE_CELLS // len(directions), block.X.shape[1] // 4) + 1)
     return reduce(operator.add, (function(rows, rows.X.scores(directions, arithmetic), arithmetic) for rows in pieces))
 
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from gdcore import _native
 from gdcore.objective import Objective, Penalty, Point
+from gdcore.objective.penalty import least_subgradient
 from gdcore.solvers.curvature.sample import REDRAW_UNEVENNESS, Sample
 from gdcore.solvers.lbfgs.quasi_newton import FINISHED, WORKING_PRECISION
 from gdcore.solvers.line_search import Probe, trial_lengths
@@ -93,9 +94,8 @@ class ProximalNewton(Optimiser):
                 parameters = steps.send(smooth.evaluate(parameters))
         except StopIteration as end:
             (weights, _, gradient), loss = self._before
-            gradient = gradient + self._ridge * weights
-            nearest = np.where(weights == 0, -gradient, np.copysign(np.inf, weights)).clip(-self._lasso, self._lasso)
-            return Point(weights, loss, gradient + nearest), end.value  # with the least subgradient
+            gradient = least_subgradient(weights, gradient + self._ridge * weights, self._lasso)
+            return Point(weights, loss, gradient), end.value
 
     def steps(self) -> Steps[float]:
         """One iteration. Returns the length of its step."""
