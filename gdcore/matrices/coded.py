@@ -71,15 +71,6 @@ class Coded(Matrix):
     def _numeric(self) -> np.ndarray:
         return np.array([i for i, count in zip(self._firsts, self.levels, strict=True) if not count], np.intp)
 
-    def gram(
-        self,
-        weights: np.ndarray | None,
-        arithmetic: Arithmetic,
-        order: np.ndarray | None = None,
-        partition: Partition | None = None,
-    ) -> np.ndarray:
-        return self._partial_gram(weights, arithmetic, order, partition or Partition(self.shape[1]))
-
     def _partial_gram(
         self, weights: np.ndarray | None, arithmetic: Arithmetic, order: np.ndarray | None, partition: Partition
     ) -> np.ndarray:
@@ -94,8 +85,11 @@ class Coded(Matrix):
         return out
 
     def categories(self, groups: Sequence[slice]) -> Coded:
-        positions = [self._firsts.index(group.start) for group in groups]
-        return Coded([self.columns[i] for i in positions], [self.levels[i] for i in positions], self.threads)
+        return self._only([self._firsts.index(group.start) for group in groups])
+
+    def _only(self, positions: list[int]) -> Coded:
+        values = {place: self.values[i] for place, i in enumerate(positions) if i in self.values}
+        return Coded([self.columns[i] for i in positions], [self.levels[i] for i in positions], self.threads, values)
 
     def terms(self, coefficients: np.ndarray, means: np.ndarray) -> np.ndarray:
         out = np.empty((self.shape[0], len(self.columns)), order="F")
@@ -191,15 +185,22 @@ class Coded(Matrix):
             return self.columns[position].astype(np.float64)
         return np.where(self.columns[position] == index - self._firsts[position], self._cells(position), 0.0)
 
-    def mixed(self, mixer: Any) -> Any:
-        def summed(position: int) -> Any:
-            values, count = self.columns[position], self.levels[position]
-            if not count:
-                return sparse.csr_array((mixer @ values)[:, None])
-            cells = mixer.data * self.values[position] if position in self.values else mixer.data
-            return sparse.csr_array((cells, (mixer.indices, values)), (mixer.shape[0], count + 1))[:, :count]
+    def cluster_sums(self, clusters: np.ndarray, count: int, factors: np.ndarray) -> list[Any]:
+        """A category's sums are sparse if most of its pairs of a cluster and a level can have no row."""
+        large = [i for i, levels in enumerate(self.levels) if count * levels > 2 * self.shape[0]]
+        if not large:
+            return super().cluster_sums(clusters, count, factors)
+        small = [i for i in range(len(self.columns)) if i not in large]
+        sums = [[self._sparse_sums(i, clusters, count, row) for i in large] for row in factors]
+        if small:
+            for pieces, dense in zip(sums, self._only(small).cluster_sums(clusters, count, factors), strict=True):
+                pieces.append(sparse.csr_array(dense))
+        order = np.r_[tuple(map(self.span, large + small))].argsort()
+        return [sparse.hstack(pieces, format="csr")[:, order] for pieces in sums]
 
-        return sparse.hstack(list(map(summed, range(len(self.columns)))), format="csr")
+    def _sparse_sums(self, position: int, clusters: np.ndarray, count: int, factors: np.ndarray) -> Any:
+        cells, levels = factors * self._cells(position), self.levels[position]
+        return sparse.csr_array((cells, (clusters, self.columns[position])), (count, levels + 1))[:, :levels]
 
     def to_array(self) -> np.ndarray:
         pairs = zip(self.columns, self.levels, strict=True)

@@ -132,15 +132,6 @@ class Curved(Matrix):
             lowest[span], highest[span] = ends.min(axis=0), ends.max(axis=0)
         return Moments(own.weight, mean, squares, lowest, highest)
 
-    def gram(
-        self,
-        weights: np.ndarray | None,
-        arithmetic: Arithmetic,
-        order: np.ndarray | None = None,
-        partition: Partition | None = None,
-    ) -> np.ndarray:
-        return self._partial_gram(weights, arithmetic, order, partition or Partition(self.shape[1]))
-
     def _partial_gram(
         self, weights: np.ndarray | None, arithmetic: Arithmetic, order: np.ndarray | None, partition: Partition
     ) -> np.ndarray:
@@ -189,8 +180,8 @@ class Curved(Matrix):
             return self.stored.column(source)
         return self.scores(np.eye(1, self.shape[1] + 1, index))[:, 0]
 
-    def mixed(self, mixer: Any) -> Any:
-        return self.stored.mixed(mixer) @ self.bases.matrix[:-1, :-1]
+    def cluster_sums(self, clusters: np.ndarray, count: int, factors: np.ndarray) -> list[Any]:
+        return [sums @ self.bases.matrix[:-1, :-1] for sums in self.stored.cluster_sums(clusters, count, factors)]
 
     def to_array(self) -> np.ndarray:
         return np.ascontiguousarray(self.stored.to_array() @ self.bases.matrix[:-1, :-1])

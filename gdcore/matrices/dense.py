@@ -74,11 +74,6 @@ class Dense(Matrix):
     def column(self, index: int) -> np.ndarray:
         return self.array[:, index]
 
-    def mixed(self, mixer: Any) -> np.ndarray:
-        if self.array.flags.c_contiguous and not self.single:
-            return mixer @ self.array
-        return np.column_stack([mixer @ column for column in self.array.T])  # or SciPy would copy it whole
-
     def to_array(self) -> np.ndarray:
         return self.array
 

@@ -116,6 +116,13 @@ class Matrix(ABC):
         passes.kernels.transpose_dot(passes.native, out)
         return out
 
+    def cluster_sums(self, clusters: np.ndarray, count: int, factors: np.ndarray) -> list[Any]:
+        """For each row of `factors`, sum ``factor * x`` by cluster. Each sum is [cluster, column], dense or sparse."""
+        kernels, rows = self.native(double=True)
+        sums = np.zeros((len(factors), count, self.shape[1]))
+        kernels.add_by_cluster(rows, np.ascontiguousarray(factors), clusters, sums)
+        return list(sums)
+
     def terms(self, coefficients: np.ndarray, means: np.ndarray) -> np.ndarray:
         """``(X - means) * coefficients``, with each group's columns summed into one."""
         return (self.to_array() - means) * coefficients
@@ -146,7 +153,8 @@ class Matrix(ABC):
         With a partition, `a` has the core's columns alone, and each level of the groups adds a row below: the sum
         of ``weight * a`` over its rows.
         """
-        if partition is not None and partition.core is not None:
+        partition = partition or Partition(self.shape[1])
+        if self.is_coded or partition.core is not None:
             return self._partial_gram(weights, arithmetic, order, partition)
         return self._gram(self.shape[1], weights, arithmetic, order)
 
@@ -215,10 +223,6 @@ class Matrix(ABC):
     @abstractmethod
     def column(self, index: int) -> np.ndarray:
         """One column, as floats."""
-
-    @abstractmethod
-    def mixed(self, mixer: Any) -> Any:
-        """``mixer @ X`` in float64, for a CSC `mixer` with one entry a column. It is sparse unless X is dense."""
 
     @abstractmethod
     def to_array(self) -> np.ndarray: ...

@@ -106,8 +106,8 @@ class Sparse(Matrix):
     def column(self, index: int) -> np.ndarray:
         return self.csr[:, [index]].toarray()[:, 0]
 
-    def mixed(self, mixer: Any) -> Any:
-        return mixer.tocsr() @ self.csr
+    def cluster_sums(self, clusters: np.ndarray, count: int, factors: np.ndarray) -> list[Any]:
+        return [summing_matrix(clusters, count, row).tocsr() @ self.csr for row in factors]
 
     def to_array(self) -> np.ndarray:
         return self.csr.toarray()
@@ -123,3 +123,8 @@ class Sparse(Matrix):
         self, weights: np.ndarray | None, arithmetic: Arithmetic, order: np.ndarray | None, partition: Partition
     ) -> np.ndarray:
         return self._gram(partition.size, weights, arithmetic, order, partition.gram_rows(self.shape[1]))
+
+
+def summing_matrix(places: np.ndarray, count: int, factors: np.ndarray) -> sparse.csc_array:
+    """Return the matrix S for which ``(S @ X)[j]`` sums ``factors[i] * X[i]`` over the rows whose place is j."""
+    return sparse.csc_array((factors, places, np.arange(len(places) + 1)), (count, len(places)))

@@ -80,24 +80,3 @@ def nested_categories(CodedRows rows not None, const int32_t[::1] clusters not N
                     found[level] = clusters[r] + 1
         out.append(is_nested)
     return out
-
-
-def add_by_cluster(
-    const double[:, :] rows not None, const double[::1] factors not None, const int32_t[::1] clusters not None,
-    double[:, ::1] sums not None,
-):
-    """Add each row, times its factor, to its cluster's row of `sums`."""
-    cdef Py_ssize_t r, c
-    cdef bint is_valid = True
-    check_length("factors", factors.shape[0], rows.shape[0])
-    check_length("clusters", clusters.shape[0], rows.shape[0])
-    check_length("A row of sums", sums.shape[1], rows.shape[1])
-    with nogil:
-        for r in range(rows.shape[0]):
-            is_valid = 0 <= clusters[r] < sums.shape[0]
-            if not is_valid:
-                break
-            for c in range(rows.shape[1]):
-                sums[clusters[r], c] += factors[r] * rows[r, c]
-    if not is_valid:
-        raise ValueError("A cluster is out of range.")

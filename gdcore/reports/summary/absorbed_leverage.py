@@ -138,8 +138,8 @@ class AbsorbedLeverage(Leverage):
             gradients = np.zeros((len(residuals), len(distinct), len(vectors)))
             for rows, scores in score_slices(vectors, arithmetic, block):
                 own, first = slice(first, first + len(rows)), first + len(rows)
-                for factors, sums in zip(residuals, gradients, strict=True):
-                    _native.f64.add_by_cluster(scores, factors[own], places[own], sums)
+                factors = np.ascontiguousarray(residuals[:, own])
+                _native.f64.add_by_cluster(_native.f64.DenseRows(scores), factors, places[own], gradients)
             return ClusterSums(distinct, np.zeros(len(distinct)), np.zeros((len(distinct), 0)), list(gradients))
 
         sums = merged_sums(self.rest.blocks, clusters, of_block)

@@ -19,7 +19,9 @@ from gdcore.curvature.factors import PivotedCholesky
 from gdcore.curvature.schur import Arrowhead
 from gdcore.encoding.groups import Groups
 from gdcore.encoding.messages import listed
+from gdcore.encoding.numbering import totals
 from gdcore.matrices import Moments
+from gdcore.matrices.sparse import summing_matrix
 from gdcore.objective import Objective
 from gdcore.reports.summary.contrasts import Contrasts
 from gdcore.reports.summary.covariance import Covariance, Errors, Meat
@@ -108,8 +110,8 @@ def _flag_counts(objective: Objective, clusters: Groups | None) -> np.ndarray:
     if not len(flags):
         return counts
     if clusters is None:
-        totals = blocks.reduce(lambda b: b.X.transpose_dot(np.sign(b.row_weights)[:, None])[0], operator.add)
-        count, high = totals[-1], np.round((totals[flags] - totals[-1] * low) / step)
+        summed = blocks.reduce(lambda b: b.X.transpose_dot(np.sign(b.row_weights)[:, None])[0], operator.add)
+        count, high = summed[-1], np.round((summed[flags] - summed[-1] * low) / step)
         counts[flags] = np.minimum(high, count - high)
     else:
         sums = cluster_sums(blocks, clusters, lambda block: np.sign(block.row_weights)[None])
@@ -148,9 +150,10 @@ class ClusterSums(NamedTuple):
         return summed
 
 
-def _summing_matrix(places: np.ndarray, count: int, factors: np.ndarray) -> sparse.csc_array:
-    """Return the matrix S for which ``(S @ X)[j]`` sums ``factors[i] * X[i]`` over the rows whose place is j."""
-    return sparse.csc_array((factors, places, np.arange(len(places) + 1)), (count, len(places)))
+def _stacked(pieces: Sequence[Any]) -> Any:
+    if any(map(sparse.issparse, pieces)):
+        return sparse.vstack([sparse.csr_array(piece) for piece in pieces])
+    return np.vstack(pieces)
 
 
 def _merged(pieces: list[ClusterSums]) -> ClusterSums:
@@ -158,9 +161,8 @@ def _merged(pieces: list[ClusterSums]) -> ClusterSums:
         return pieces[0]
     clusters, weights, residuals, gradients = zip(*pieces, strict=True)
     distinct, places = np.unique(np.concatenate(clusters), return_inverse=True)
-    mixer = _summing_matrix(places, len(distinct), np.ones(len(places)))
-    stack = sparse.vstack if sparse.issparse(gradients[0][0]) else np.vstack
-    summed = [mixer @ stack(each) for each in zip(*gradients, strict=True)]
+    mixer = summing_matrix(places, len(distinct), np.ones(len(places)))
+    summed = [mixer @ _stacked(each) for each in zip(*gradients, strict=True)]
     return ClusterSums(distinct, mixer @ np.concatenate(weights), mixer @ np.vstack(residuals), summed)
 
 
@@ -169,10 +171,10 @@ def cluster_sums(blocks: Source[Block], clusters: Groups, residuals_of: Callable
 
     def of_block(block: Block) -> ClusterSums:
         distinct, places = clusters.among(block.start, len(block))
-        mixers = [_summing_matrix(places, len(distinct), row) for row in residuals_of(block)]
-        totals = np.column_stack([mixer.sum(axis=1) for mixer in mixers])
-        weights = np.bincount(places, block.weights, len(distinct))
-        return ClusterSums(distinct, weights, totals, [block.X.mixed(mixer) for mixer in mixers])
+        residuals, codes, count = residuals_of(block), places.view(np.uint32), len(distinct)
+        summed = np.column_stack([totals(codes, count, np.ascontiguousarray(row)) for row in residuals])
+        gradients = block.X.cluster_sums(places, count, residuals)
+        return ClusterSums(distinct, totals(codes, count, block.weights), summed, gradients)
 
     return merged_sums(blocks, clusters, of_block)
 
