@@ -157,8 +157,12 @@ class _CachedPart:
     def stored(self, rows: Selection, column: Column, as_feature: bool = False) -> Any:
         """Read a column without a copy if it is stored in its final type, and otherwise convert it."""
         values = self._values(rows, column)
-        if isinstance(values, StoredText) and column.finish(values.levels).dtype == pl.String:
-            return values
+        if isinstance(values, StoredText):
+            levels = column.finish(values.levels, as_feature)
+            if levels.dtype == pl.String:
+                return values
+            if levels.dtype == pl.Boolean and not levels.has_nulls():
+                return levels.to_numpy()[values.codes]
         if isinstance(values, np.ndarray) and (values.dtype.kind == "f") == (column.kind == "float"):
             return values
         return self.finished(rows, column, as_feature)
@@ -215,6 +219,6 @@ def _store(values: pl.Series, spool: Spool) -> Reader:
 def _store_arrow(values: pl.Series, spool: Spool) -> Reader:
     """Store a column of any type in Arrow's format, which is read back as a whole."""
     buffer = io.BytesIO()
-    values.to_frame("values").write_ipc(buffer)
+    values.to_frame("values").write_ipc_stream(buffer)
     data = spool.add(np.frombuffer(buffer.getbuffer(), np.uint8))
-    return lambda rows: pl.read_ipc(data.tobytes()).to_series()[rows]
+    return lambda rows: pl.read_ipc_stream(data.tobytes()).to_series()[rows]
