@@ -169,7 +169,7 @@ class Validation:
 def hold_out(parts: Source[Part], fraction: float, seed: int, by_class: bool) -> tuple[Source[Part], Source[Part]]:
     """The training and the validation rows, each as all the rows with weight 0 on the others."""
 
-    def keep(part: Part, held: bool) -> Part:
+    def marked(part: Part) -> tuple[Part, np.ndarray]:
         rng = np.random.default_rng([seed, part.start])
         groups = (
             part.labels.numbered.codes if by_class and not part.labels.are_shares else np.zeros(len(part), np.int32)
@@ -180,9 +180,14 @@ def hold_out(parts: Source[Part], fraction: float, seed: int, by_class: bool) ->
         is_held = np.empty(len(part), bool)
         is_held[order] = np.diff(np.floor(fraction * np.arange(len(part) + 1) + 0.5)) > 0
         is_held[order[np.diff(groups[order], prepend=-1) > 0]] = False
+        return part, is_held
+
+    def keep(held: bool, item: tuple[Part, np.ndarray]) -> Part:
+        part, is_held = item
         return replace(part, weights=(is_held == held) * (1.0 if part.weights is None else part.weights))
 
-    return parts.map(lambda part: keep(part, False)), parts.map(lambda part: keep(part, True))
+    both = parts.map(marked)
+    return both.map(partial(keep, False)), both.map(partial(keep, True))
 
 
 def start_of(
