@@ -258,8 +258,8 @@ def test_bands_cover_the_truth_as_often_as_they_say(height):
     for _ in range(100):
         x = rng.uniform(0, 10, (400, 1))
         y = height * np.sin(x[:, 0]) + rng.standard_normal(400)
-        summary = LinearRegression(smooth=True).fit(x, y).summary(x, y)
-        low, high = summary.effect(0, grid, origin=5).select("low", "high").to_numpy().T
+        summary = LinearRegression(smooth=True).fit(x, y).summary(x, y, reference={0: 5})
+        low, high = summary.effect(0, grid).select("low", "high").to_numpy().T
         covered.append((low <= truth) & (truth <= high))
         p_values.append(summary.tests["p_value"][0])
     assert 0.89 < np.mean(covered) < 0.99
@@ -312,3 +312,59 @@ def test_a_curve_needs_something_to_set_its_height():
         model.fit(ages, z)
     for frame in (X, ages.assign(one=1.0)):
         assert model.fit(frame, z).score(frame, z) > 0.9
+
+
+@pytest.mark.parametrize("seed", [11, 12])
+def test_a_pair_with_no_claims_is_separable_beside_a_curve(seed):
+    rng, rows = np.random.default_rng(seed), 20000
+    X = pd.DataFrame({"age": rng.integers(18, 80, rows), "area": rng.choice(list("ABCDEF"), rows)})
+    X = X.assign(fuel=rng.choice(list("xyz"), rows, p=[0.5, 0.49, 0.01]), years=rng.uniform(0.01, 1, rows))
+    y = rng.poisson(0.3 * X.years * np.exp(np.sin(X.age / 10))) * ((X.area != "F") | (X.fuel != "z"))
+    model = PoissonRegression(exposure="years", smooth=["age"], interactions=[("area", "fuel")])
+    with pytest.warns(match="'area=F:fuel=z' is not 0. Merge such levels, or set l2 above 0"):
+        model.fit(X, y)
+    assert model.diagnosis_.status == "separable" and model.summary(X, y).table["estimate"][-1] is None
+    assert model.set_params(l2=1e-5).fit(X, y).converged_
+
+
+def test_the_rating_table_of_a_skewed_curve_interpolates_exactly():
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(5, 2, (3000, 1))
+    y = rng.poisson(x[:, 0] ** 0.2)
+    model = PoissonRegression(smooth=True, tol=1e-14).fit(x, y)
+    summary = model.summary(x, y, reference={0: 100})
+    effect = summary.effect(0)
+    looked_up = summary.table["estimate"][0] + np.interp(x[:, 0], effect["value"], effect["estimate"])
+    np.testing.assert_allclose(np.exp(looked_up), model.predict(x), rtol=1e-5)
+    assert effect.filter(value=100)["ratio"].item() == 1 and effect["weight"].sum() == 3000
+
+
+@pytest.mark.parametrize("unit", [1e-3, 1, 365])
+def test_an_exposure_gives_the_curve_of_the_rate_with_weights(unit):
+    X, _, rng = table(5000)
+    years = unit * rng.uniform(0.1, 1, 5000) * np.exp(-X["age"] / 3)
+    y = rng.poisson(10 * years / unit * np.exp(np.sin(2 * X["age"])) * rng.gamma(2, 0.5, 5000))
+    counts = PoissonRegression(smooth=["age"], exposure="years").fit(X.assign(years=years), y)
+    rates = PoissonRegression(smooth=["age"]).fit(X, y / years, years)
+    np.testing.assert_allclose(counts.predict(X.assign(years=1.0)), rates.predict(X), rtol=0.02)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("decimals", [1, 9])
+def test_large_survey_weights_leave_a_classifiers_curve(classes, decimals):
+    X, z, rng = table()
+    X, y = X[["age"]].round(decimals), (np.outer(z, range(classes)) + rng.gumbel(size=(len(z), classes))).argmax(axis=1)
+    weights = rng.uniform(0.5, 1.5, len(z))
+    plain, heavy = (LogisticRegression(smooth=True).fit(X, y, weights * w).predict_proba(X) for w in (1, 1000))
+    np.testing.assert_allclose(heavy, plain, atol=0.01)
+
+
+@pytest.mark.parametrize("base", [0, -5])
+def test_counts_of_identical_rows_and_shares_of_trials_give_the_curve_of_the_rows(base):
+    rng, ages = np.random.default_rng(0), np.arange(30.0)[:, None]
+    x = ages.repeat(400, axis=0)
+    y = rng.random(len(x)) < expit(base + np.sin(x[:, 0] / 3))
+    expected, events = LogisticRegression(smooth=True).fit(x, y).predict_proba(ages), y.reshape(30, -1).sum(axis=1)
+    counted = np.vstack([ages, ages]), np.arange(60) < 30, np.append(events, 400 - events)
+    for rows in (counted, (ages, events / 400, np.full(30, 400))):
+        np.testing.assert_allclose(LogisticRegression(smooth=True).fit(*rows).predict_proba(ages), expected, rtol=0.03)

@@ -33,7 +33,9 @@ def test_an_effect_is_drawn_over_its_weight():
     heights = [bar.get_height() for bar in ax.child_axes[0].patches]
     np.testing.assert_allclose(heights, (TABLE.weight * TABLE.years).groupby(X.plan).sum())
     ages, ratios = (ax := plot.effect(summary, "age")).lines[1].get_data()
-    origin = ages[summary.effect("age")["weight"].arg_max()]
+    origin = ages[np.abs(np.log(ratios)).argmin()]
+    median = np.quantile(X.age, 0.5, weights=TABLE.weight * TABLE.years, method="inverted_cdf")
+    assert origin == ages[np.abs(ages - median).argmin()]
     np.testing.assert_allclose(ratios, summary.table["ratio"][1] ** (ages - origin))
     assert f"against {origin:.6g}" in ax.get_ylabel()
 
@@ -95,3 +97,32 @@ def test_wrong_columns_are_named():
         plot.calibration(MODEL, X, TABLE.poisson, "town")
     with pytest.raises(ValueError, match="which is the exposure"):
         plot.effect(MODEL.summary(), "years")
+
+
+def test_an_effect_says_where_it_holds():
+    model = PoissonRegression(exposure="years", interactions=[("plan", "age")]).fit(X, TABLE.poisson)
+    assert plot.effect(model.summary(X, TABLE.poisson), "plan").get_xlabel() == "plan, where age=0"
+    summary = model.summary(X, TABLE.poisson, reference={"age": 45, "plan": "b"})
+    assert plot.effect(summary, "plan").get_xlabel() == "plan, where age=45"
+    ax = plot.effect(summary, "age")
+    assert ax.get_xlabel() == "age, where plan=b" and "against 45" in ax.get_ylabel()
+    np.testing.assert_allclose(ax.lines[1].get_ydata(), summary.effect("age")["ratio"])
+
+
+def test_the_knots_of_a_curve_leave_even_weight_even():
+    x = np.linspace(0, 1, 5000)[:, None]
+    ax = plot.effect(LinearRegression(smooth=True).fit(x, np.sin(9 * x[:, 0])).summary(x, np.sin(9 * x[:, 0])), 0)
+    np.testing.assert_allclose([bar.get_height() for bar in ax.child_axes[0].patches], [50, *[100] * 49, 50], atol=2)
+
+
+def test_no_line_leads_to_the_missing_values():
+    ax = plot.calibration(MODEL, X.assign(third=(TABLE.firm % 3).where(TABLE.firm > 2)), TABLE.poisson, "third")
+    (joined,) = (line.get_ydata() for line in ax.lines if line.get_linestyle() != "None")
+    assert np.isnan(joined).tolist() == [False, False, False, True]
+
+
+@pytest.mark.parametrize("columns", [["age"], ["age", "plan"]])
+def test_a_path_leaves_out_the_curves(columns):
+    model = LinearRegression(smooth=["age"], l1=[1e-3, 1e-2]).fit(X[columns], np.sin(X.age / 5) + (X.plan == "b"))
+    names = [text.get_text() for text in plot.path(model).figure.axes[-1].get_legend().get_texts()]
+    assert ("plan=b" in names) == ("plan" in columns) and not any(name.startswith("age") for name in names)

@@ -113,7 +113,7 @@ def test_a_note_names_a_flag_that_only_a_few_rows_or_clusters_have(kind, usual):
     units = TABLE.index if kind == "robust" else TABLE.firm
     flags = X.assign(few=abs(usual - (units < 9)), enough=abs(usual - ((units >= 20) & (units < 30))))
     summary = summary_of("linear", flags, TABLE.linear, **arguments(kind, TABLE))
-    assert "degrees of freedom: 'few'. " in summary.notes[-1]
+    assert "degrees of freedom: 'few' on 8. " in summary.notes[-1]
     few = summary.table.row(-2, named=True)
     assert few["p_value"] == pytest.approx(2 * stats.t.sf(abs(few["statistic"]), 8))
 

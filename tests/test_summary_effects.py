@@ -196,13 +196,13 @@ def test_effects_of_classes_add_up_to_their_log_odds():
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_an_effect_has_the_intervals_of_the_table(kind):
-    summary = summary_of(LogisticRegression(l2=0), X, TABLE.logistic, **arguments(kind, TABLE))
+    summary = summary_of(LogisticRegression(l2=0), X, TABLE.logistic, reference={"age": 40}, **arguments(kind, TABLE))
     figures, city = ["estimate", "low", "high"], summary.effect("city")
     assert city.row(0) == ("c0000", 120, 0, 0, 0, 1)
     np.testing.assert_allclose(city[1:][figures], summary.table[2:6][figures])
     estimate, low, high = summary.table[figures].row(1)
     expected = [[-2 * estimate, -2 * high, -2 * low], [0, 0, 0]]
-    np.testing.assert_allclose(summary.effect("age", [38, 40], origin=40)[figures], expected)
+    np.testing.assert_allclose(summary.effect("age", [38, 40])[figures], expected)
 
 
 def test_null_terms_stay_null_and_are_not_tested():
@@ -267,3 +267,53 @@ def test_a_ratio_is_printed_for_a_change_of_the_columns_own_size():
     cells = next(line for line in str(summary).splitlines() if line.startswith("age")).split()
     assert cells[5] == "10,000" and summary.units == {"age": 1e4}
     assert float(cells[6]) == pytest.approx(summary.table["ratio"][1] ** 10_000, 1e-4)
+
+
+PAIRS = [("plan", "age"), ("age", "year"), ("city", "plan")]
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("errors", [{}, {"cluster": TABLE.firm}, {"absorb": ["city"]}], ids=list)
+def test_a_numbers_reference_is_as_if_it_were_subtracted(intercept, errors):
+    model, chosen = PoissonRegression(interactions=PAIRS, fit_intercept=intercept), {"age": 40, "year": 2010}
+    moved = summary_of(model, X, TABLE.poisson, reference=chosen, **errors)
+    centred = summary_of(model, X.assign(age=X.age - 40, year=X.year - 2010), TABLE.poisson, **errors)
+    assert moved.table["term"].equals(centred.table["term"]) and moved.references[-2:] == ("age=40", "year=2010")
+    np.testing.assert_allclose(moved.table[:, 1:3], centred.table[:, 1:3], rtol=1e-4, atol=1e-7)
+
+
+def test_ratios_multiply_out_beside_a_curve_and_an_interaction():
+    model, rows = PoissonRegression(smooth=["age"], interactions=[("plan", "age")], tol=1e-14), X[["age", "plan"]]
+    y = np.random.default_rng(0).poisson(np.exp(np.sin(X.age / 5)))
+    summary = summary_of(model, rows, y, reference={"age": 40})
+    ratios = dict(summary.table.select("term", "ratio").rows())
+    assert ratios["intercept"] == pytest.approx(model.predict({"age": 40, "plan": "a"})[0], 1e-5)
+    own = summary.effect("age", [55])["ratio"][0] * summary.effect("plan")["ratio"][1]
+    expected = model.predict({"age": 55, "plan": "b"})[0]
+    assert ratios["intercept"] * own * ratios["plan=b:age"] ** (55 - 40) == pytest.approx(expected, 1e-5)
+    assert "'plan' at 'age=40'; 'age' at 'plan=a'" in summary.notes[0]
+
+
+def test_a_reference_gives_a_model_through_the_origin_its_value_there():
+    table = summary_of(LinearRegression(fit_intercept=False), X[["age"]], TABLE.linear, reference={"age": 40}).table
+    np.testing.assert_allclose(table[0, 1:3], 40 * table[1, 1:3].to_numpy())
+
+
+@pytest.mark.parametrize("options", [{}, {"learning_rate": 1e-9}])
+def test_after_partial_fit_the_note_says_to_call_fit(options):
+    model = LinearRegression(**options).partial_fit(X, TABLE.linear)
+    for summary in (model.summary(), model.summary(X, TABLE.linear)):
+        assert "partial_fit gives no standard errors. For those, call fit on all the rows." in summary.notes[0]
+
+
+def test_levels_that_partial_fit_adds_take_their_places_in_order():
+    model = LinearRegression(categorical=[0], interactions=[(0, 1)])
+    summary = model.partial_fit([[13, 0], [15, 1]], [1, 2]).partial_fit([[14, 2], [9, 3]], [3, 4]).summary()
+    assert summary.effect(0)["value"].to_list() == ["9", "13", "14", "15"]
+    assert summary.table["term"].to_list()[1:] == ["x0=13", "x0=14", "x0=15", "x1", "x0=13:x1", "x0=14:x1", "x0=15:x1"]
+
+
+def test_the_notes_on_rare_flags_suit_a_flag():
+    flags = X[["age"]].assign(one=TABLE.firm == 1, three=TABLE.firm.isin([2, 3, 4]))
+    *_, invalid, few = summary_of(LinearRegression(), flags, TABLE.linear, cluster=TABLE.firm).notes
+    assert "No valid error: 'one'" in invalid and "reference" not in invalid and "'three' on 2." in few

@@ -42,6 +42,12 @@ def chosen_columns(terms: Terms, smooth: Any) -> list[int]:
     return sorted(set(chosen))
 
 
+def exposures(terms: Terms, table: Any, start: int) -> np.ndarray:
+    """Return the exposure of each row of a matched table, which is 1 if the model has none."""
+    logs = [term.offsets(table, start) for term in terms.offsets.values() if term.role == "exposure"]
+    return np.exp(logs[0]) if logs else np.ones(table.shape[0])
+
+
 def with_curves(terms: Terms, parts: Source[Part], smooth: Any, rows: int) -> Terms:
     """The terms of a new model, with curves in place of the slopes that `smooth` chooses."""
     if not (chosen := chosen_columns(terms, smooth)):
@@ -96,7 +102,8 @@ def _distinct_values(
             raise ValueError(NOT_SPARSE)
         frame, (first, last) = input_columns(part, terms), drawn.searchsorted([part.start, part.start + len(part)])
         own, samples = drawn[first:last] - part.start, []
-        weights = np.append(np.ones(len(own)) if part.weights is None else part.weights[own], [1e-300, 1e-300])
+        weights = exposures(terms, frame, part.start)[own] * (1 if part.weights is None else part.weights[own])
+        weights = np.append(weights, [1e-300, 1e-300])
         counted = slice(None) if part.weights is None or part.weights.all() else part.weights > 0
         for index in chosen:
             values = terms[index].encode(frame, part.start)

@@ -534,8 +534,9 @@ class Model(TableEstimator):
         level : float
             Of the intervals.
         reference : dict, optional
-            The level of a categorical column from which its others are measured: by default, the first, in
-            the order that its type declares, if any. The key "output" chooses a classifier's reference class.
+            For a column, the level or the number from which its effect is measured. The intercept, and the own terms
+            of any column that it interacts with, hold there. By default it is 0, or the first level in the order that
+            the column's type declares, if any. The key "output" chooses a classifier's reference class.
 
         Returns
         -------

@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from gdcore._native import MEANS
+from gdcore.encoding.curves import exposures
 from gdcore.encoding.encoder import Encoder
 from gdcore.encoding.parts import Part, column_of
 from gdcore.encoding.terms import Terms
@@ -24,7 +25,7 @@ from gdcore.plot.canvas import (
     label_axes,
     name_places,
 )
-from gdcore.reports.summary.profiles import exposures
+from gdcore.reports.summary.contrasts import level_order
 from gdcore.sources.source import Source
 
 
@@ -158,7 +159,8 @@ def _along_column(
     for k, (output, name) in enumerate(outputs.items()):
         _, actual, expected = rows.means(output, codes)
         (dots,) = ax.plot(actual[shown], "o", ms=4.5, color=f"C{k % 10}", label="actual", zorder=3)
-        (line,) = ax.plot(expected[shown], "_-", ms=10, lw=0.8, color=f"C{k % 10}", label="expected")
+        (line,) = ax.plot(expected[shown], "_", ms=10, color=f"C{k % 10}", label="expected")
+        ax.plot([np.nan if labels[band] == MISSING else expected[band] for band in shown], lw=0.8, color=f"C{k % 10}")
         if len(outputs) > 1:
             dots.set_label(name)
         lines += [dots] if len(outputs) > 1 else [dots, line]
@@ -185,7 +187,7 @@ def _bands_of_column(
     known = next((term for term in terms.categories.values() if term.name == name), None)
     if known is not None or all(parts.collect(lambda part: column_of(part.X, by, "by").is_text())):
         pieces = parts.collect(lambda part: column_of(part.X, by, "by").levelled())
-        learnt = () if known is None else [known.levels[i] for i in known.order or range(known.width)]
+        learnt = () if known is None else [known.levels[i] for i in level_order(known)]
         met = sorted({level for levels, _ in pieces for level in levels}, key=lambda level: (level is None, level))
         numbers = {level: number for number, level in enumerate(dict.fromkeys([*learnt, *met]))}
         codes = [np.array([numbers[level] for level in levels])[own] for levels, own in pieces]

@@ -19,13 +19,15 @@ from gdcore.plot.canvas import (
     use_ratios,
 )
 from gdcore.plot.estimates import by_output
+from gdcore.reports.summary.profiles import GRID_POINTS, MOST_VALUES
 from gdcore.reports.summary.table import Summary
 
 
 def effect(summary: Summary, column: str | int, *, ax: Axes | None = None) -> Axes:
     """Draw ``summary.effect(column)``, with its intervals, over the weight of the data. Ratios are drawn if it has any.
 
-    A number whose range does not hold 0 is measured from the value that weighs most, which the axis names.
+    A number is measured from its reference. If it was given none and 0 is outside its range, it is measured from about
+    its median. The axes say so, and say where the effect of a column in an interaction holds.
 
     Parameters
     ----------
@@ -52,11 +54,15 @@ def effect(summary: Summary, column: str | int, *, ax: Axes | None = None) -> Ax
     outputs, name = by_output(summary.effect(column)), column if isinstance(column, str) else f"column {column}"
     measure, values, weights = summary.ratio_name or "estimate", outputs[0]["value"], outputs[0]["weight"].to_numpy()
     is_new, ax, is_number = ax is None, axes_or_new(ax), values.dtype.is_numeric()
+    estimates, terms = summary._estimates, summary._estimates.terms
+    (index,) = estimates.columns.positions([column])
     if is_number:
         places = values.drop_nulls().to_numpy()
-        if not places[0] <= 0 <= places[-1]:
-            origin = float(places[weights[: len(places)].argmax()])
-            outputs, measure = by_output(summary.effect(column, origin=origin)), f"{measure} against {origin:,.6g}"
+        totals, origin = weights[: len(places)].cumsum(), terms.origins.get(index, 0.0)
+        if index not in terms.origins and not places[0] <= 0 <= places[-1]:
+            origin = float(places[totals.searchsorted(totals[-1] / 2)])
+            outputs = by_output(estimates.effect(column, origin=origin))
+        measure += f" against {origin:,.6g}"
         if values.has_nulls():
             name += f" ({weights[-1] / weights.sum():.1%} of the weight is missing, and counts as the mean)"
         shown = np.arange(len(places))
@@ -82,9 +88,11 @@ def effect(summary: Summary, column: str | int, *, ax: Axes | None = None) -> Ax
             lines += ax.plot(own, centre, MARKERS[k % len(MARKERS)], color=colour, ms=4.5, label=label)
     if is_number and all(rows["estimate"].has_nulls() for rows in outputs):
         name += " (no estimate)"
+    if index in terms.conditions:
+        name += f", where {' and '.join(terms.conditions[index])}"
     if summary.ratio_name:
         ax.set_yscale("log")
-    add_weights(ax, places, weights[shown])
+    add_weights(ax, *_as_bars(places, weights[shown]))
     if summary.ratio_name:
         use_ratios(ax.yaxis)
     label_axes(ax, name, measure + (f", with its {summary.interval_name}" if summary.errors else ""))
@@ -92,3 +100,14 @@ def effect(summary: Summary, column: str | int, *, ax: Axes | None = None) -> Ax
     if len(outputs) > 1:
         add_legend(ax, lines, **BESIDE)
     return ax
+
+
+def _as_bars(places: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Share the weights out among even steps, if places are so crowded that their bars would hide one another."""
+    if (np.diff(places) >= np.ptp(places) / MOST_VALUES).all():
+        return places, weights
+    even, step = np.linspace(places[0], places[-1], GRID_POINTS, retstep=True)
+    reaches = np.minimum(np.diff(places), step) / 2  # of the rows that are nearest to each place
+    before, after = np.append(0, reaches), np.append(reaches, 0)
+    shares = (even[:, None] + step / 2 - places + before) / (before + after)
+    return even, np.diff(shares.clip(0, 1) @ weights, prepend=0)

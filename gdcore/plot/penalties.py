@@ -20,8 +20,8 @@ def path(model: Any, *, ax: Axes | None = None) -> Axes:
     """Draw the mean held-out loss against the penalty, with its standard error, and mark the choice.
 
     Under L1 the axes give their lower half to the coefficients, each times its column's deviation, and the largest
-    at the choice are named. Where both penalties were searched, this is the path of `l1` at the chosen `l2`, and the
-    losses at the other `l2` are thin lines.
+    at the choice are named. Curves, which L1 leaves alone, are not drawn. Where both penalties were searched, this is
+    the path of `l1` at the chosen `l2`, and the losses at the other `l2` are thin lines.
 
     Parameters
     ----------
@@ -92,6 +92,8 @@ def _draw_coefficients(ax: Axes, strengths: np.ndarray, coef: Any, model: Any, c
     names, moments = model.encoded_feature_names_, model._fitted.moments
     outputs = getattr(model, "classes_", range(coef.shape[1]))
     places = coef.indices[np.sort(np.unique(coef.indices, return_index=True)[1])]  # in the order that they leave 0
+    for span in map(model._terms.span, model._terms.curves):
+        places = places[(places % len(names) < span.start) | (places % len(names) >= span.stop)]
     deviations = np.ones(len(places)) if moments is None else np.sqrt(moments.variance[places % len(names)])
     drawn = np.argsort(-np.abs(np.ravel(model.coef_)[places]) * deviations, kind="stable")[:DRAWN_LINES]
     places = places[drawn]

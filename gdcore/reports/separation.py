@@ -24,7 +24,8 @@ def separating_columns(objective: Objective) -> np.ndarray:
 
 def separation_message(objective: Objective, label: Callable[[int], str]) -> str:
     cause, effect, symptom = objective.loss.separation
-    remedy = "Give every column a penalty_factor above 0." if objective.penalty else "Set l2 above 0."
+    is_penalised = objective.penalty.l1 or objective.penalty.l2  # by more than its curves' own ridge
+    remedy = "Give every column a penalty_factor above 0." if is_penalised else "Set l2 above 0."
     if len(columns := separating_columns(objective)):
         names = " or ".join(label(int(column)) for column in columns[:MOST_NAMED])
         more = f", or any of {len(columns) - MOST_NAMED:,} more," * (len(columns) > MOST_NAMED)

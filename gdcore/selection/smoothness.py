@@ -18,6 +18,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gdcore._native import MEANS
 from gdcore.curvature.factors import NO_CURVATURE, Cholesky
 from gdcore.curvature.sample import Sample
 from gdcore.matrices import Partition
@@ -36,6 +37,8 @@ SETTLED = 0.25  # degrees of freedom, by which no curve changes
 FIRST_TOL = 1e-3  # of the fit under the first strengths, which are only a guess
 FIT_ERROR = 1.0  # of a fit's log-likelihood: the quadratic makes up for so much
 ONE_EVENT = 0.999  # a rounded rate times its exposure may fall short of 1
+HEAVY = 5.0  # times the noise that counts would have: less is too like repeated rows to be taken for a survey
+BUCKETS = 4093  # among which rows are shared out by their linear predictors, so that identical ones are together
 QUICK_CELLS = 1 << 21  # of a Hessian
 MOST_CORE = 4096  # coefficients, of which a dense Hessian is made
 
@@ -91,7 +94,7 @@ def _dispersion(objective: Objective, quadratic: Quadratic, rows: int, weight: f
     """The variance of the rows' noise as a multiple of the loss's own. `unused` coefficients are penalised away."""
     loss, data, parameters = objective.loss, objective.data, quadratic.parameters
     if not loss.has_dispersion and loss.link != "log":
-        return 1.0
+        return 1.0 if data.soft or weight < HEAVY * rows else _design_effect(objective, parameters, weight)
     freedom = max(rows - quadratic.free + unused, rows / 10)
     deviance = (
         2 * quadratic.loss * weight / freedom
@@ -103,6 +106,25 @@ def _dispersion(objective: Objective, quadratic: Quadratic, rows: int, weight: f
     mean = max(squares / data.extent.weight / loss.outputs, loss.rounding(data, double=True), 1e-300)
     pearson = mean * weight / freedom
     return pearson if loss.has_dispersion else max(deviance, min(pearson, 1.0))
+
+
+def _design_effect(objective: Objective, parameters: np.ndarray, weight: float) -> float:
+    """The dispersion that large weights give to class labels: 1 if they count identical rows, and more in a survey.
+
+    Counts of identical rows have the classes in about the fitted shares, so those rows' residuals cancel. A survey's
+    row is a single draw however much it weighs, and nothing cancels it.
+    """
+    loss, arithmetic = objective.loss, objective.arithmetic
+
+    def sums(block: Block) -> np.ndarray:
+        means, weights = block.passes(loss, arithmetic).predict(parameters, MEANS)[0], block.row_weights
+        residuals, variances = weights * (loss.observed(block) - means)[:, -1], means[:, -1] * (1 - means[:, -1])
+        buckets = (block.X.scores(parameters, arithmetic)[:, -1] * 2**24).astype(np.int64) % BUCKETS
+        return np.append([weights @ variances, residuals @ residuals], np.bincount(buckets, residuals, BUCKETS))
+
+    totals = objective.blocks.reduce(sums, operator.add)
+    counted, apart, together = totals[0] * objective.data.extent.weight / weight, totals[1], totals[2:] @ totals[2:]
+    return float(apart / counted) if together > max(HEAVY * counted, apart / HEAVY) else 1.0
 
 
 def _are_counts(data: Dataset, weight: float) -> bool:

@@ -13,7 +13,7 @@ from scipy.sparse import linalg
 from gdcore.curvature.factors import PivotedCholesky
 from gdcore.encoding.terms import Curve, Term, Terms
 from gdcore.objective import Loss
-from gdcore.reports.summary.contrasts import Contrasts
+from gdcore.reports.summary.contrasts import Contrasts, level_order
 from gdcore.reports.summary.covariance import Covariance, Errors
 from gdcore.reports.summary.profiles import Profile, Profiles
 
@@ -193,11 +193,12 @@ class Estimates:
         span, slots = self.columns.span(index), self.terms.slots
         return np.flatnonzero((span.start <= slots) & (slots < span.stop))
 
-    def effect(self, column: str | int, values: Any, origin: float) -> pl.DataFrame:
+    def effect(self, column: str | int, values: Any = None, origin: float | None = None) -> pl.DataFrame:
+        """Return a column's rating table. A number is measured from its reference, unless it is given an `origin`."""
         if any(column == term.name for term in self.columns.interactions.values()):
             raise ValueError(
                 f"{column!r} is an interaction, whose terms are in .table. For one column's effect at another level "
-                "of the other, pass summary that level in reference=."
+                "or value of the other, pass that to summary in reference=."
             )
         (index,) = self.columns.positions([column], "column", "is")
         if index in self.terms.absorbed:
@@ -206,8 +207,9 @@ class Estimates:
                 "are in the model's summary() without data, or pass an absorb= that does not list it."
             )
         term, profile = self.columns[index], self.profiles.of(index)
-        if term.levels and (values is not None or origin):
-            raise ValueError(f"{term.title} is categorical, so it takes no values or origin. Pass summary reference=.")
+        if term.levels and values is not None:
+            raise ValueError(f"{term.title} is categorical, so its effect has every level. Leave out values=.")
+        origin = self.terms.origins.get(index, 0.0) if origin is None else origin
         labels, weights, design = _at_levels(term, profile) if term.levels else _along(term, profile, values, origin)
         # Each coefficient counts as its row of the table, and a reference level, which has none, as 0.
         rows = self.rows_of(index)
@@ -229,7 +231,7 @@ def _at_levels(term: Term, profile: Profile | None) -> tuple[pl.Series, np.ndarr
     """Return a category's levels, their weights, and the row of the term's encoded columns for each."""
     import polars as pl
 
-    order = np.array(term.order or range(term.width))
+    order = level_order(term)
     weights = np.full(term.width, np.nan) if profile is None else profile.weights[order]
     labels = pl.Series("value", [term.levels[number] for number in order], pl.String)
     return labels, weights, sparse.eye_array(term.width, format="csr")[order]
@@ -245,8 +247,8 @@ def _along(term: Term, profile: Profile | None, values: Any, origin: float) -> t
     if profile is None:
         raise ValueError(f"{term.title} has no range, as the summary has no rows. Give summary X, or pass values=.")
     filled = np.where(np.isnan(profile.values), np.nan if term.fill is None else term.fill, profile.values)
-    if not np.isfinite(np.append(filled, origin)).all():
-        raise ValueError(f"values and origin must be finite numbers for column {term.name!r}.")
+    if not np.isfinite(filled).all():
+        raise ValueError(f"values must be finite numbers for column {term.name!r}.")
     design = term.at(filled) - term.at(np.array([origin])) if isinstance(term, Curve) else (filled - origin)[:, None]
     return pl.Series("value", profile.values, nan_to_null=True), profile.weights, sparse.csr_array(design)
 

@@ -49,6 +49,8 @@ def obstacle(request: Request, stops_early: bool) -> str | None:
         return f"{ALONE}an L1 penalty chooses the terms, so no usual error or test is valid. l1=0 gives them."
     if stops_early:
         return f"{ALONE}early stopping does not end at the optimum. Fit with early_stopping=False."
+    if fitted.diagnosis.status == "stopped" and "partial_fit" in str(fitted.diagnosis):
+        return f"{ALONE}partial_fit gives no standard errors. For those, call fit on all the rows."
     if fitted.diagnosis.status not in ("converged", "separable"):
         return f"{ALONE}the fit did not converge. {fitted.diagnosis}"
     return None

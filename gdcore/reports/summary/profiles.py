@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gdcore.encoding.curves import exposures
 from gdcore.encoding.frames import series_at
 from gdcore.encoding.numbering import totals
 from gdcore.encoding.parts import Part
@@ -23,17 +24,11 @@ class Profile(NamedTuple):
     weights: np.ndarray
 
 
-def exposures(terms: Terms, table: Any, start: int) -> np.ndarray:
-    """Return the exposure of each row of a matched table, which is 1 if the model has none."""
-    logs = [term.offsets(table, start) for term in terms.offsets.values() if term.role == "exposure"]
-    return np.exp(logs[0]) if logs else np.ones(table.shape[0])
-
-
 class Profiles:
     """Measures an input column when it is first asked for. It refers to the user's rows, and copies none."""
 
-    def __init__(self, terms: Terms, owner: str, parts: Source[Part] | None) -> None:
-        self._terms, self._owner, self._parts = terms, owner, parts
+    def __init__(self, terms: Terms, owner: str, parts: Source[Part] | None, origins: dict[int, float]) -> None:
+        self._terms, self._owner, self._parts, self._origins = terms, owner, parts, origins
         self._measured: dict[int, Profile | None] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -74,6 +69,10 @@ class Profiles:
         grid = parts.reduce(distinct, lambda first, second: _few(np.append(first, second))).astype(np.float64)
         if len(grid) > MOST_VALUES:
             grid = np.linspace(grid[0], grid[-1], GRID_POINTS)
+            if column in terms.curves:  # which is straight between its knots, so that interpolation is exact
+                grid = np.union1d(grid, terms.curves[column].knots)
+        if column in self._origins:
+            grid = np.union1d(grid, self._origins[column])
         weights = parts.reduce(of_numbers, operator.add)
         return Profile(np.append(grid, np.nan), weights) if weights[-1] else Profile(grid, weights[:-1])
 

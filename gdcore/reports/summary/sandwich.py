@@ -82,16 +82,20 @@ def sandwich(
             "negative, as it can be with few clusters. Cluster one way."
         )
     if invalid.any():
+        has_reference = (terms.contrasts[np.flatnonzero(invalid)] < 0).nnz  # which is what a difference takes away
         notes.append(
             f"No valid error: {listed(terms.names[invalid], 20)}. Each rests on a level or column that sets only one "
-            f"{unit} apart. If that is a reference level, choose another."
+            f"{unit} apart, and its noise can be measured only from several."
+            + (" If that is a reference level, choose another." if has_reference else "")
         )
     own_freedom, used = np.full(len(invalid), np.inf), sparse.coo_array(terms.contrasts[:, :-1])
     np.minimum.at(own_freedom, used.row[used.data != 0], np.maximum(leverage.counts[used.col[used.data != 0]] - 1, 1))
     if (rare := (own_freedom < np.inf) & ~invalid).any():
+        tested = np.minimum(own_freedom, freedom)
+        each = (f"{listed(terms.names[rare & (tested == count)])} on {count:.3g}" for count in np.unique(tested[rare]))
         notes.append(
-            f"Tested on few degrees of freedom: {listed(terms.names[rare])}. Each rests on a level or flag that fewer "
-            f"than {FEW} {unit}s have, so its error is itself uncertain."
+            f"Tested on few degrees of freedom: {'; '.join(each)}. Each rests on a level or flag that fewer than {FEW} "
+            f"{unit}s have, so its error is itself uncertain."
         )
     return Errors(covariance, np.maximum(variances, 0), freedom, own_freedom)
 

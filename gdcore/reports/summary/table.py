@@ -67,7 +67,7 @@ class Summary:
         Each curve's effective degrees of freedom, which are 1 for a line. Its row of `table` has only the test that it
         is flat, and `effect` gives its shape.
     references : tuple of str
-        The levels from which the others are measured.
+        The levels from which the others are measured, and the values that were chosen for numbers.
     absorbed : dict
         The count of levels of each column that is absorbed, and so has no terms in the table.
     notes : tuple of str
@@ -124,20 +124,21 @@ class Summary:
         with serial_blas():
             return self._estimates.tests()
 
-    def effect(self, column: str | int, values: ArrayLike | None = None, *, origin: float = 0.0) -> pl.DataFrame:
+    def effect(self, column: str | int, values: ArrayLike | None = None) -> pl.DataFrame:
         """What a column adds to the linear predictor, at each of its levels or along its range: a rating table.
 
-        A row's linear predictor is the table's intercept, plus each column's `estimate`, plus any offset. So under
-        a log link its prediction is the intercept's ratio, times each column's `ratio`, times its exposure.
+        It is measured from the column's reference, which for a number is 0 unless `summary` was given one. Under a log
+        link, a prediction is the intercept's ratio, times each column's `ratio`, times the exposure. An interaction
+        multiplies that by the ratio of its own term in `table`, and a column's effect then holds only where the other
+        column is at its reference.
 
         Parameters
         ----------
         column : str or int
             The name or position of a column of X.
         values : array, optional
-            Of a number. By default, those that occur, or an even grid if they are many.
-        origin : float
-            The value of a number from which its effect is measured. The table's intercept goes with 0.
+            Of a number. By default, those that occur. If they are many, even steps and a curve's knots, between which
+            linear interpolation of `estimate` is exact.
 
         Returns
         -------
@@ -155,7 +156,7 @@ class Summary:
         (['Lima', 'Oslo'], [10.0, 4.0], [1.0, 5.0])
         """
         with serial_blas():
-            return self._estimates.effect(column, values, origin)
+            return self._estimates.effect(column, values)
 
     def __repr__(self) -> str:
         return as_text(self)
@@ -175,7 +176,7 @@ def tabulated(
 ) -> Summary:
     """Lay out the estimates, by output and term, with the tests and intervals that their errors give."""
     columns, loss = request.fitted.terms, request.fitted.loss
-    profiles = Profiles(columns, request.owner, request.parts)
+    profiles = Profiles(columns, request.owner, request.parts, terms.origins)
     estimates = Estimates(
         columns, loss, terms, outputs.names, values, errors, float(request.level), profiles, request.fitted.smoothing
     )
@@ -189,7 +190,6 @@ def tabulated(
         "statistic": statistics,
         "p_value": 2 * special.stdtr(estimates.freedoms, -np.abs(statistics)),
     } | estimates.intervals(values, deviations, estimates.freedoms)
-    references = tuple(request.fitted.terms.encoded_name(slot) for slot in terms.references)
     return Summary(
         table=estimates.table(figures),
         title=request.owner + (f": {outputs.title}" if outputs.title else ""),
@@ -197,21 +197,27 @@ def tabulated(
         level=float(request.level),
         degrees_of_freedom=freedom,
         ratio_name=loss.ratio,
-        references=references,
+        references=tuple(terms.references),
         absorbed={columns.name(index): columns[index].width for index in terms.absorbed},
-        notes=(*_absorbed_notes(columns, terms), *notes),
+        notes=(*_coding_notes(columns, terms), *notes),
         units={} if moments is None else _units(columns, terms, moments),
         curves=estimates.curve_freedoms(),
         _estimates=estimates,
     )
 
 
-def _absorbed_notes(columns: Terms, terms: Contrasts) -> Iterator[str]:
+def _coding_notes(columns: Terms, terms: Contrasts) -> Iterator[str]:
     names = ", ".join(f"{_visible(columns.name(index))} ({columns[index].width:,} levels)" for index in terms.absorbed)
     if names:
         yield f"Absorbed, with the intercept: {names}. absorb= chooses such columns."
     if pooled := [columns.name(index) for index in terms.absorbed if None in columns[index].levels]:
         yield f"Missing values share one absorbed level in {listed(pooled)}. If their rows are unrelated, drop them."
+    conditions = {index: each for index, each in terms.conditions.items() if index not in terms.absorbed}
+    if held := [f"{columns.name(index)!r} at {listed(each)}" for index, each in conditions.items()]:
+        yield (
+            "Beside an interaction, a column's own terms and effect hold only at the other's reference: "
+            f"{'; '.join(held)}. reference= moves that."
+        )
 
 
 def _units(columns: Terms, terms: Contrasts, moments: Moments) -> dict[str, float]:

@@ -16,7 +16,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from gdcore.curvature.diagonal import Diagonal, collinear_columns
 from gdcore.curvature.factors import ILL_CONDITIONED, JITTER
-from gdcore.curvature.hessians import Form, Hessian, forms_for
+from gdcore.curvature.hessians import LONGEST_STEP, Form, Hessian, forms_for
 from gdcore.curvature.pooled import Pooled
 from gdcore.objective import CALL_SECONDS, Objective, Point
 from gdcore.solvers.newton.lbfgs import Pairs
@@ -39,6 +39,7 @@ SLOW_FALL = 1e-4  # ... or this on wide rows, where a few long ones change it an
 SURPRISE = 0.25  # of the slope, left at the end of a step: the same
 FAR = 1e-2  # of J: a step that promises more has its length tried on the sample first
 GROWTH, MOST_GROWTHS = 1.6, 6  # of that length, up to ten times
+HIDDEN_FLOOR = 1e-3  # of every row's curvature: a proof may reuse a Hessian to which less was added
 SINGLE_WEAKEST = 1e-6  # a squared pivot that float32 cannot resolve
 
 # A pooled form is too rough to gain from small updates, and far better than the diagonal:
@@ -295,15 +296,24 @@ class SmoothModel(QuadraticModel):
     def _newton_step(self, form: Form, point: Point, kept: Kept) -> np.ndarray | Bound:
         objective, sample, hessian = self.objective, self.sample(point), self._hessian
         curvature, (null_parameters, null_loss) = objective.penalty.curvature, objective.null_model
-        if not (kept is True and self.has_exact_hessian(point) and isinstance(hessian, Hessian)):
+        may_be_flat = not (objective.penalty.covers_all or objective.loss.is_quadratic)
+        is_reusable = kept is True and self.has_exact_hessian(point)
+        if (
+            is_reusable and may_be_flat and len(sample.block.X.groups) > 1
+        ):  # its levels got a floor, which must not show
+            least = sample.curvatures(point.parameters).min(where=sample.weights > 0, initial=np.inf)
+            is_reusable = np.abs(point.gradient).max() / LONGEST_STEP < HIDDEN_FLOOR * least
+        if not (is_reusable and isinstance(hessian, Hessian)):
             hessian = Hessian(sample, form, point.parameters, curvature, kept)
-        may_be_flat = not (objective.penalty.covers_all or objective.loss.is_quadratic) and hessian.deficiency
-        if may_be_flat and hessian.deficiency > Hessian(sample, form, null_parameters, curvature, True).deficiency:
+        deficiency = may_be_flat and hessian.deficiency
+        if deficiency and deficiency > Hessian(sample, form, null_parameters, curvature, True).deficiency:
             return Bound(is_flat=True)
         for factor in hessian.factors:
             factor.unresolved = 0.0
         step = -hessian.solve(point.gradient)
-        return Bound() if max(factor.unresolved for factor in hessian.factors) > UNRESOLVED * null_loss**0.5 else step
+        if max(factor.unresolved for factor in hessian.factors) > UNRESOLVED * null_loss**0.5:
+            return Bound(is_flat=may_be_flat and kept is not True)  # only the rows left out had curvature that way
+        return step
 
     def _intercept_step(self, point: Point, kept: Kept) -> np.ndarray | Bound:
         sample, slopes, step = self.sample(point), point.gradient[:, -1], np.zeros(point.gradient.shape)
