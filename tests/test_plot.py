@@ -141,7 +141,7 @@ def test_a_diverged_curve_is_marked_and_does_not_stretch_the_axis(rates):
     ax.figure.canvas.draw()
     curve = ax.lines[-1]
     assert curve.get_marker() == "X"
-    assert curve.get_ydata()[curve.get_markevery()[0]] < ax.get_ylim()[1] < 20 * np.mean(y**2)
+    assert curve.get_ydata()[curve.get_markevery()[0]] < ax.get_ylim()[1] < 2 * np.mean(y**2)
 
 
 def test_default_rates_lie_on_both_sides_of_the_largest_stable_one():
@@ -345,3 +345,20 @@ def test_a_path_is_drawn_on_axes_that_are_in_no_grid(options):
 def test_a_model_without_a_path_is_told_how_to_get_one():
     with pytest.raises(ValueError, match='l1="cv"'):
         plot.path(LinearRegression().fit(X, y))
+
+
+def test_history_draws_no_rate_for_the_default_solver():
+    ax = plot.history(make_pipeline(LinearRegression().fit(X, y)))
+    assert legend(ax) == ["training loss"] and len(ax.figure.axes) == 1
+
+
+def test_the_steps_on_columns_of_very_unlike_sizes_stay_in_sight():
+    ax = plot.descent_path(LinearRegression(learning_rate=1e-9, max_iter=50), X * [1, 1e4], y)
+    assert np.ptp(ax.lines[0].get_ydata()) > 0.05 * ax.viewLim.height
+
+
+def test_standardised_steps_are_drawn_on_the_bowl_of_the_standardised_columns():
+    table = X * [1, 1e4] + [7, 3e4]
+    ax = plot.descent_path(LinearRegression(learning_rate=0.2, standardize=True), table, y)
+    assert ax.get_aspect() == pytest.approx(table[:, 1].std() / table[:, 0].std())
+    assert_contours_follow(ax, lambda coef: np.var(table @ coef - y))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import astuple, is_dataclass
 from numbers import Real
 from typing import Any
@@ -20,21 +20,22 @@ from gdcore import Diagnosis, DivergenceError, History, Stream
 from gdcore.models.base import Model
 from gdcore.models.parameters import descent_options
 from gdcore.models.training import Context
+from gdcore.objective import Objective
 from gdcore.plot.canvas import BELOW, add_legend, axes_or_new, label_axes
 
 DEFAULT_SHARES = (0.001, 0.01, 0.1, 0.5, 5.0)  # of the largest stable rate: from too small to too large
-HEADROOM = 10  # times the starting loss: enough to see a diverging curve leave
+HEADROOM = 1.3  # times the starting loss: enough to see a diverging curve leave, and it squashes no other
 LARGEST_DRAWN = 1e100  # the margins and ticks of a log axis overflow well before float64 does
 LOG_RANGE = 20  # losses that span a larger ratio get a log axis
 FEW_POINTS = 30  # a curve this short shows its points
 
 
 def history(model_or_history: Any, *, ax: Axes | None = None) -> Axes:
-    """Draw the training loss, the validation loss if there is one, and the rate on a second axis.
+    """Draw the training loss, the validation loss if there is one, and any learning rate on a second axis.
 
     Iteration 0 is the start. Beside a validation loss, both curves leave out the penalty, so that the gap between
     them is the overfitting. Alone, the training loss is the objective, with its penalty.
-    For the default solver, the rate is the share of the Newton step that was taken.
+    A model of the default solver has no rate to draw. Its bare History shows the share of each Newton step taken.
 
     Parameters
     ----------
@@ -54,7 +55,8 @@ def history(model_or_history: Any, *, ax: Axes | None = None) -> Axes:
     >>> float(history(model).lines[0].get_ydata()[0])
     7.0
     """
-    record = _history_of(model_or_history)
+    source = model_or_history[-1] if isinstance(model_or_history, Pipeline) else model_or_history
+    record = _history_of(source)
     ax, iterations = axes_or_new(ax), np.arange(len(record))
     marker = "." if len(record) <= FEW_POINTS else ""
     training = np.where(np.isnan(record.train_loss), record.loss, record.train_loss)
@@ -65,11 +67,12 @@ def history(model_or_history: Any, *, ax: Axes | None = None) -> Axes:
         ax.set_title(f"diverged at step {model_or_history.step:,}")
     _finish(ax, _drawable(np.append(training, record.val_loss)))
 
-    right = ax.twinx()
-    lines += right.plot(iterations, record.learning_rate, ":", color="0.4", marker=marker, label="learning rate")
-    right.set_ylabel("learning rate", color="0.4")
-    right.set_ylim(0, 1.05 * record.learning_rate.max(initial=0) or 1)
-    right.tick_params(colors="0.4")
+    if not isinstance(source, Model) or source.solver == "gd" or descent_options(source):
+        right = ax.twinx()
+        lines += right.plot(iterations, record.learning_rate, ":", color="0.4", marker=marker, label="learning rate")
+        right.set_ylabel("learning rate", color="0.4")
+        right.set_ylim(0, 1.05 * record.learning_rate.max(initial=0) or 1)
+        right.tick_params(colors="0.4")
     add_legend(ax, lines, ncols=3, **BELOW)
     return ax
 
@@ -142,9 +145,8 @@ def _history_of(source: Any) -> History:
         return source
     if isinstance(source, DivergenceError):
         return source.history
-    model = source[-1] if isinstance(source, Pipeline) else source
-    check_is_fitted(model)
-    return model.history_
+    check_is_fitted(source)
+    return source.history_
 
 
 def _default_rates(model: Any, X: Any, y: Any, sample_weight: Any) -> list[float]:
@@ -179,6 +181,7 @@ def _finish(ax: Axes, losses: np.ndarray) -> None:
 GRID = 61  # points a side; each costs a pass over the rows
 CONTOURS = 10
 REACH = 2.5  # times the start's distance from the minimum: steps further off are left outside the frame
+NARROWEST = 8  # the ratio of the columns' sizes that is drawn: in a narrower valley the steps would be one dot
 RUN, LANDMARK, SURFACE = "gdcore-run", "gdcore-landmark", "gdcore-surface"  # by which a later call finds its artists
 FULL_BATCH = {
     "batch_size": None,
@@ -192,8 +195,12 @@ FULL_BATCH = {
 def descent_path(model: Any, X: Any, y: Any, *, ax: Axes | None = None, **fit_params: Any) -> Axes:
     """Fit a copy of the model, and draw its coefficients after each step over the contours of the loss.
 
-    Both axes have the same scale, so columns of unlike sizes show as a narrow valley. With two columns
-    and an intercept, the contours are those at the best intercept. A run that diverges leaves the frame.
+    Both axes have the same scale, so columns of unlike sizes show as a narrow valley. If one column is over eight
+    times the size of the other, its axis is stretched to keep the steps in sight. With ``standardize=True`` the axes
+    have the same scale in standardised units, as the steps do. The ticks are always in the units of `coef_`.
+
+    With two columns and an intercept, the contours are those at the best intercept, which with ``standardize=True``
+    is that of the centred columns. A run that diverges leaves the frame.
 
     With a `batch_size`, each mini-batch's step is drawn. To compare runs, pass the axes of one to the next: the frame
     grows to hold them all, the legend lists them all, and the contours are those of the last.
@@ -244,17 +251,25 @@ def descent_path(model: Any, X: Any, y: Any, *, ax: Axes | None = None, **fit_pa
     best = copy_of(model, **FULL_BATCH, solver="qn", learning_rate="auto", l2=l2, max_iter=1000, tol="auto")
     has_minimum = attempt(best, X, y, sample_weight=weights)[1].status != "separable"
     goal = np.append(best.coef_, best.intercept_) if has_minimum else path[-1]
-    loss = _objective(best, X, y, weights)
+    objective = _objective(best, X, y, weights)
+    units, means = _units(objective, model.standardize), np.zeros(2)
+    if model.standardize and model.fit_intercept and len(goal) > 2:
+        means = objective.data.moments.mean
 
-    near = np.abs(points - goal[:2]).max(axis=1) <= REACH * np.linalg.norm(points[0] - goal[:2])
+    def loss(point: np.ndarray) -> float:
+        return objective.evaluate(np.append(point, goal[2:] - (point - goal[:2]) @ means)[None]).loss
+
+    away = (points - goal[:2]) * units
+    near = np.abs(away).max(axis=1) <= REACH * np.linalg.norm(away[0])
     ax = axes_or_new(ax)
     earlier = [line for line in ax.lines if line.get_gid() in (RUN, LANDMARK)]
     framed = np.vstack([points[near], goal[:2], *(_in_view(ax, line.get_xydata()) for line in earlier)])
-    centre, radius = (framed.min(axis=0) + framed.max(axis=0)) / 2, 0.7 * np.ptp(framed, axis=0).max() or 1
+    centre = (framed.min(axis=0) + framed.max(axis=0)) / 2
+    radius = (0.7 * np.ptp(framed * units, axis=0).max() or 1) / units
     across, up = np.linspace(centre - radius, centre + radius, GRID).T
-    surface = np.array([[loss(np.r_[a, b, goal[2:]]) for a in across] for b in up])
+    surface = np.array([[loss(np.array([a, b])) for a in across] for b in up])
     if diagnosis.status == "diverged":  # end at the step that leaves: later swings would cross the frame
-        inside = np.abs(points - centre).max(axis=1) <= radius
+        inside = (np.abs(points - centre) <= radius).all(axis=1)
         points = points[: np.flatnonzero(inside)[-1] + 2]
     finite = surface[np.isfinite(surface)]  # an exponential may overflow
     # Levels that rise as squares are evenly spaced on a bowl.
@@ -269,7 +284,7 @@ def descent_path(model: Any, X: Any, y: Any, *, ax: Axes | None = None, **fit_pa
     ax.plot(*points[0], "o", color="black", label="start", gid=LANDMARK, zorder=3)
     if has_minimum:
         ax.plot(*goal[:2], "*", color="C3", markersize=12, label="minimum", gid=LANDMARK, zorder=3)
-    ax.set(xlim=across[[0, -1]], ylim=up[[0, -1]], aspect="equal")
+    ax.set(xlim=across[[0, -1]], ylim=up[[0, -1]], aspect=units[1] / units[0])
     label_axes(ax, *names)
     runs = [line for line in ax.lines if line.get_gid() == RUN]
     landmarks = {line.get_label(): line for line in ax.lines if line.get_gid() == LANDMARK}
@@ -288,7 +303,7 @@ def _settings(model: Any) -> str:
 
 
 def _axis_names(fitted: Any, columns: int) -> list[str]:
-    names = [f"weight of {name}" for name in fitted.encoded_feature_names_]
+    names = [f"coefficient of {name}" for name in fitted.encoded_feature_names_]
     if (outputs := np.size(fitted.intercept_)) > 1:
         raise ValueError(
             f"descent_path draws two coefficients, but this model has them for {outputs} outputs or classes. "
@@ -303,13 +318,22 @@ def _axis_names(fitted: Any, columns: int) -> list[str]:
     return [*names, "intercept"][:2]
 
 
-def _objective(fitted: Any, X: Any, y: Any, sample_weight: Any) -> Callable[[np.ndarray], float]:
+def _objective(fitted: Any, X: Any, y: Any, sample_weight: Any) -> Objective:
     """What the model minimises, as a function of its coefficients followed by its intercept."""
     parts = fitted._open(X, y, sample_weight, None)
     training = fitted._training(X, parts, Context(fitted._fitted, descends=True))
     objective = training.penalised(fitted.l1_, fitted.l2_).objective
     objective.use_double()
-    return lambda point: objective.evaluate(point[None]).loss
+    return objective
+
+
+def _units(objective: Objective, is_standardised: bool) -> np.ndarray:
+    """How long a unit of each axis is drawn. The intercept's column has a size of 1."""
+    if is_standardised:
+        return np.append(objective.data.scales, 1)[:2]
+    moments = objective.data.moments
+    sizes = np.append(np.hypot(moments.mean, np.sqrt(moments.variance)), 1)[:2]
+    return np.maximum(sizes / (NARROWEST * sizes.min() or np.inf), 1)
 
 
 def copy_of(model: Any, **changes: Any) -> Any:
