@@ -43,7 +43,8 @@ def read_table(
     drop : name, position or list of them
         Columns to leave out. Their cells may hold anything.
     drop_missing : bool
-        Leave out the rows that lack a feature or a target.
+        Leave out the rows that lack a feature or a target. If that is most of them, a warning names
+        the emptiest column.
     dtype : float64 or float32
         The type of the numeric features.
     text : name, position or list of them

@@ -49,6 +49,8 @@ def read_libsvm(paths: list[Path], options: ReadOptions) -> tuple[sparse.csr_arr
         raise ValueError(
             f"{files} is broken LIBSVM text: {error}. A line needs one label, and then index:value in rising order."
         ) from error
+    if max(X.nnz, *X.shape) <= np.iinfo(np.int32).max:  # LIBLINEAR, for one, takes no wider indices
+        X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
     y = pl.Series("label", labels)
     whole = y.cast(pl.Int64, strict=False)
     y = whole if whole.cast(pl.Float64).equals(y) else y

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import difflib
+import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import accumulate
 from numbers import Integral
@@ -87,8 +88,7 @@ class FileTable:
         rows = join([{c: part[c] for c in self.features + self.targets} for part in self.parts()])
         rows = {c: c.finish(values, as_feature=c not in targets) for c, values in rows.items()}
         if self.options.drop_missing and (complete := complete_rows(rows.values())) is not None:
-            if not len(complete):
-                raise self.nothing_left()
+            self.check_kept(len(complete), height(rows), {c.name: values.null_count() for c, values in rows.items()})
             rows = {column: values[complete] for column, values in rows.items()}
         return frame({column: rows[column] for column in self.features}), self.target(rows)
 
@@ -128,11 +128,21 @@ class FileTable:
         y = frame({column: rows[column] for column in self.targets})
         return y if isinstance(self.options.target, tuple) else y.to_series()
 
-    def nothing_left(self) -> ValueError:
-        """The error for when drop_missing has dropped every row."""
-        empty = [column.name for column in self.features + self.targets if column.kind is None]
-        remedy = f"Pass drop={empty!r}: they have no values." if empty else "Drop the emptiest columns instead."
-        return ValueError(f"Every row of {self.paths[0]} has a missing value, so drop_missing leaves none. {remedy}")
+    def check_kept(self, kept: int, n_rows: int, gaps: Mapping[str, int]) -> None:
+        """Raise if drop_missing keeps no row, and warn if it keeps under half. `gaps` counts each column's nulls."""
+        if 2 * kept >= n_rows:
+            return
+        emptiest = max(gaps, key=gaps.__getitem__)
+        cause = f"Column {emptiest!r} is missing in {gaps[emptiest]:,} of the {n_rows:,} rows."
+        if empty := [column.name for column in self.features if gaps[column.name] == n_rows]:
+            cause = f"Pass drop={empty!r}: they have no values."
+        elif any(column.name == emptiest for column in self.features):
+            cause += f' Pass drop={emptiest!r}, or leave out drop_missing and give the model missing="mean".'
+        if not kept:
+            raise ValueError(f"Every row of {self.paths[0]} has a missing value, so drop_missing leaves none. {cause}")
+        warnings.warn(
+            f"drop_missing keeps only {kept:,} row{'s' * (kept > 1)} of {self.paths[0]}. {cause}", stacklevel=5
+        )
 
     def _open(self, path: Path) -> DelimitedFile | ParquetFile:
         return ParquetFile(path) if is_parquet(path) else DelimitedFile(path, self.options, self._decimals)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
@@ -52,12 +53,13 @@ class Cache:
         try:
             parts = [_CachedPart(rows, table, spool) for rows in _regroup(table.parts(progress))]
             if table.options.drop_missing:  # only the final types show all that is missing
+                n_rows, gaps = sum(part.n_rows for part in parts), Counter[str]()
                 for part in parts:
                     X, y = _read_frames(table, [(part, slice(None))], table.targets)
+                    gaps.update({values.name: values.null_count() for values in (*X, *y)})
                     if (complete := complete_rows([*X, *y])) is not None:
                         part.visible, part.n_rows = spool.add(complete), len(complete)
-                if not any(part.n_rows for part in parts):
-                    raise table.nothing_left()
+                table.check_kept(sum(part.n_rows for part in parts), n_rows, gaps)
         except BaseException:
             spool.close()
             raise

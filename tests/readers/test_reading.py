@@ -3,13 +3,14 @@ import gzip
 import lzma
 import subprocess
 import sys
+import warnings
 from datetime import date
 
 import numpy as np
 import polars as pl
 import pytest
 
-from gdcore import read_table
+from gdcore import read_table, scan_table
 from gdcore.readers.text import decode
 
 CLEAN = "city,area,rooms,price\nOslo,54.5,2,210\nNew York,-71.25,3,1305\nLima,1200.5,4,99\n"
@@ -231,3 +232,17 @@ def test_parquet_keeps_its_declared_types(tmp_path):
 def test_polars_is_not_imported_until_it_is_needed():
     code = "import sys, gdcore.readers; sys.exit('polars' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("read", [read_table, lambda *given, **options: scan_table(*given, **options).n_rows])
+def test_dropping_most_of_the_rows_names_the_emptiest_column(read, write):
+    path = write("a,b,y\n1,2,3\n,,3\n1,,3\n4,,5\n")
+    with pytest.warns(UserWarning, match=r"only 1 row .*'b' is missing in 3 of the 4 rows.*drop='b'"):
+        read(path, drop_missing=True)
+    with warnings.catch_warnings(action="error"):
+        read(path, drop_missing=True, drop="b")
+
+
+def test_libsvm_text_gets_the_narrow_indices_that_liblinear_needs(write):
+    X, _ = read_table(write("1 1:0.5 3:1\n-1 2:2\n"))
+    assert X.indices.dtype == X.indptr.dtype == np.int32
