@@ -103,5 +103,7 @@ class LinearMap(NamedTuple):
             checked_moments(MemorySource(rows), self.terms, self.remedies)
             out, finite = block.passes(self.loss, DOUBLE).predict(parameters, prediction)
             if not finite:
-                raise ValueError(f"The scores of {self.owner} overflow on X, or its weights are not finite.")
+                raise ValueError(
+                    f"The linear predictor of {self.owner} overflows on X, or its coefficients are not finite."
+                )
         return out

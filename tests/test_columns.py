@@ -137,3 +137,26 @@ def test_the_numbers_that_pandas_gives_its_columns_are_names_too(rng):
     y = X[0] + 10 * X[2]
     for first, later in ((X, X[[2, 1, 0]]), (X[[2, 0, 1]], X)):
         np.testing.assert_allclose(LinearRegression().fit(first, y).predict(later), y)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "levels"),
+    [
+        ([1, 2], ["01", "02", "2A"], ["1", "2", "2A"]),
+        (["01", "2A"], [1.0, 3.0], ["01", "2A", "3"]),
+        ([0, -1.5], ["0.00", "-01.50", "10", "1.05"], ["-1.5", "0", "10", "1.05"]),
+        ([1, 2], ["01", "1"], ["1", "2", "01"]),
+        ([1, 2], ["01", "001"], ["1", "2", "01", "001"]),
+        (["a", None], ["", "b"], ["a", "<missing>", "b"]),
+    ],
+)
+def test_partial_fit_knows_a_level_read_as_another_type_but_keeps_a_batchs_spellings_apart(first, second, levels):
+    model = LinearRegression(categorical=["code"])
+    for codes in first, second:
+        model.partial_fit(pl.DataFrame({"code": codes}, strict=False), np.arange(len(codes)))
+    assert list(model.encoded_feature_names_) == [f"code={level}" for level in levels]
+
+
+def test_a_code_that_partial_fit_adds_matches_its_number():
+    model = LinearRegression().partial_fit([{"code": "2A"}], [1]).partial_fit([{"code": "07"}], [5])
+    assert model.predict({"code": 7}) == pytest.approx(5)

@@ -245,7 +245,7 @@ def test_warnings_point_at_the_caller():
         (lambda: model.predict(X.to_numpy()), "X does not have valid feature names, but LinearRegression was fitted"),
         (lambda: scaled.predict([[1]]), "X does not have valid feature names, but StandardScaler was fitted"),
         (lambda: model.score(X.assign(c="z"), y), "not seen in training"),
-        (lambda: model.partial_fit(X.assign(new=1), y), "no weight for the new column"),
+        (lambda: model.partial_fit(X.assign(new=1), y), "no coefficient for the new column"),
     ):
         with pytest.warns(UserWarning, match=message) as caught:
             call()

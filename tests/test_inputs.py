@@ -1,6 +1,7 @@
 """Every form of X gives the same fit, and bad input an error that says what and where."""
 
 import tracemalloc
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -231,3 +232,27 @@ def test_too_wide_a_matrix_with_an_offset_is_refused_at_no_cost():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1e7
+
+
+@pytest.mark.parametrize("form", [list, np.array, pl.Series])
+def test_documents_are_sent_to_a_vectoriser_and_not_printed_whole(form):
+    with pytest.raises(ValueError, match=r"a good film.*TfidfVectorizer") as caught:
+        LogisticRegression().fit(form(["a good film " * 500, "a bad film"]), [1, 0])
+    assert len(str(caught.value)) < 300 and "categorical=" not in str(caught.value)
+
+
+def test_whole_prices_as_classes_get_a_warning_before_the_fit():
+    X, model = np.arange(30.0)[:, None], LogisticRegression()
+    with warnings.catch_warnings(action="error"):
+        with pytest.raises(UserWarning, match=r"16 different values in 30 rows.*LinearRegression"):
+            model.fit(X, np.arange(30) % 16 * 1000.0)
+        assert not hasattr(model, "coef_")
+        model.fit(X, np.arange(30) % 15)
+
+
+def test_a_narrow_sparse_matrix_is_told_to_resize():
+    model, narrow = LinearRegression().fit(sparse.csr_array(np.eye(3)), [1, 2, 3]), sparse.csr_array(np.eye(2))
+    with pytest.raises(ValueError, match=r"X\.resize\(\(X\.shape\[0\], 3\)\)"):
+        model.predict(narrow)
+    narrow.resize((2, 3))
+    np.testing.assert_allclose(model.predict(narrow), [1, 2], rtol=1e-5)

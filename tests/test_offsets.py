@@ -252,7 +252,7 @@ def test_a_wrong_cell_is_an_error_with_its_row(column, value, message, monkeypat
         (PoissonRegression(exposure="years", offset="years"), "poisson", "both"),
         (PoissonRegression(offset="large"), "poisson", "use exposure="),
         (PoissonRegression(), "claims", "y is 'claims', which is no column's name"),
-        (LogisticRegression(offset="shift"), "softmax", "one score"),
+        (LogisticRegression(offset="shift"), "softmax", "one output"),
     ],
 )
 def test_wrong_columns(model, y, message):

@@ -10,6 +10,7 @@ import pytest
 from reference import made_up
 from sklearn import preprocessing
 from sklearn.exceptions import NotFittedError
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_pipeline
 
 import gdcore
@@ -173,3 +174,35 @@ def test_the_scale_of_a_single_column_keeps_its_digits(run, scaler):
     X, y = made_up(50, 1, 0)
     pipeline = make_pipeline(scaler(), LinearRegression()).fit(7 * X + 3, y)
     assert_same(run(pipeline, X), pipeline, X)
+
+
+@pytest.mark.filterwarnings("ignore:.*not seen in training")
+@pytest.mark.parametrize(
+    ("levels", "texts", "expected"),
+    [
+        ([1.0, 6.0, None], ["01", "6.0", "00006", "", "nan", "7"], [1, 2, 2, 6, 6, 3]),
+        (["01", "2A", "1.50"], ["1", "01", "001", "1.5", ""], [1, 1, 3, 6, 3]),
+        (["01", "1", "2"], ["01", "1", "02"], [1, 2, 6]),
+        (["01", "001", ""], ["1", ""], [3, 6]),
+        ([True, False, None], ["true", "FALSE", "True", ""], [1, 2, 1, 6]),
+    ],
+)
+def test_other_spellings_of_a_level_match_as_in_predict(levels, texts, expected, run):
+    model = LinearRegression(categorical=["code"]).fit(pl.DataFrame({"code": levels}), [1, 2, 6])
+    later = pl.DataFrame({"code": texts})
+    np.testing.assert_allclose(model.predict(later), expected)
+    np.testing.assert_allclose(run(model, later)["prediction"], expected)
+
+
+def test_a_missing_level_need_not_be_the_last(run):
+    X = np.array([[1], [np.nan], [2]])
+    model = LinearRegression(categorical=[0]).partial_fit(X[:2], [1, 2]).partial_fit(X[2:], [6])
+    assert_same(run(model, X), model, X)
+
+
+@pytest.mark.parametrize("write", [gdcore.save, gdcore.to_onnx])
+def test_a_pipeline_with_a_vectoriser_is_told_to_write_its_last_step(write, tmp_path):
+    pipeline = make_pipeline(TfidfVectorizer(), LogisticRegression()).fit(["good film", "bad film"], [1, 0])
+    with pytest.raises(ValueError, match=r"TfidfVectorizer.*last step alone, pipeline\[-1\]"):
+        write(pipeline, tmp_path / "model")
+    write(pipeline[-1], tmp_path / "model")

@@ -1,6 +1,7 @@
 """Validation loss, early stopping, ReduceOnPlateau and the progress bar."""
 
 import numpy as np
+import polars as pl
 import pytest
 from reference import gap, made_up
 from sklearn.metrics import log_loss
@@ -68,3 +69,12 @@ def test_the_progress_bar_shows_loss_and_rate(capsys):
     model = LinearRegression(learning_rate=0.125, max_iter=7, tol=None, verbose=True).fit(*made_up(50, 2, 0))
     shown = capsys.readouterr().err
     assert "7/7" in shown and f"loss={model.history_.loss[-1]:.6g}, rate=0.125" in shown
+
+
+def test_y_val_is_by_default_the_column_that_y_names():
+    frame, held_out = pl.DataFrame({"x": [0, 1], "y": [1, 3]}), pl.DataFrame({"x": [2], "y": [8]})
+    assert LinearRegression().fit(frame, "y", X_val=held_out).history_.val_loss[-1] == pytest.approx(9)
+    with pytest.raises(ValueError, match=r"X_val.*'y', which is no column"):
+        LinearRegression().fit(frame, "y", X_val=held_out.drop("y"))
+    with pytest.raises(ValueError, match="without y_val"):
+        LinearRegression().fit(frame.drop("y"), [1, 3], X_val=held_out)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from operator import itemgetter, length_hint
+from textwrap import shorten
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ def as_table(X: Any, mixed: bool = False) -> Table:
     if isinstance(X, SEQUENCES):
         if not isinstance(X, np.ndarray) and X and isinstance(X[0], Mapping):
             return Records(X)
+        if not isinstance(X, np.ndarray) and X and isinstance(X[0], str):
+            X = objects(X)  # NumPy would pad every document to the length of the longest
     else:
         if isinstance(X, Mapping) and not hasattr(X, "shape"):  # SciPy's DOK is a dict
             return Records([X])
@@ -42,9 +45,15 @@ def as_table(X: Any, mixed: bool = False) -> Table:
     try:
         matrix = as_matrix(X)
     except ValueError as error:
-        if "convert string" in str(error):
-            raise ValueError(f"X holds text: {error}. Pass a frame, or list text columns in categorical=.") from error
-        raise
+        if "convert string" not in str(error):
+            raise
+        remedy = "Pass a frame, or list text columns in categorical=."
+        if np.ndim(X) == 1:
+            remedy = (
+                "Turn documents into numbers with a vectoriser, such as scikit-learn's TfidfVectorizer. "
+                "Pass categories as a frame, and a single row as a dict."
+            )
+        raise ValueError(f"X holds text: {shorten(str(error), 100, placeholder=' ..')}. {remedy}") from None
     return Frame.of_array(matrix) if mixed and isinstance(matrix, np.ndarray) else matrix
 
 

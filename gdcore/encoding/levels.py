@@ -18,6 +18,12 @@ from gdcore.encoding.numbering import is_missing, objects
 from gdcore.readers.spelling import PADDING, QUANTITY
 
 Level = str | None  # None is the level of a missing value
+Spellings = dict[Level, tuple[Level, ...]]
+
+MISSING_TEXTS = ("", "nan", "NaN", "<NA>")  # as the libraries turn a missing value into text
+BOOLEAN_TEXTS = {"true": "True", "TRUE": "True", "false": "False", "FALSE": "False"}
+# A number that starts with + or 0, or ends in 0 after a point. The groups hold the rest of it.
+_PADDED = re.compile(r"(?=\+|-?0|-?\d+\.)(?:\+|(-))?0*([1-9]\d*|0)(?:\.0*|(\.\d*[1-9])0*)?")
 
 MOST_LEVELS = 2_000_000
 FEW_LEVELS = 10  # so few are never refused, however short the table
@@ -44,6 +50,24 @@ def level_of(value: Any) -> Level:
     if isinstance(value, TIMES):
         return time_level(value)
     return str(int(value)) if isinstance(value, float | np.floating) and value.is_integer() else str(value)
+
+
+def plain_level(level: Level) -> Level:
+    """The level that a text would have if it were read as a number, a boolean or a missing value: "1" for "01"."""
+    if level is None or level in MISSING_TEXTS:
+        return None
+    if found := _PADDED.fullmatch(level):
+        return "".join(found.groups(""))
+    return BOOLEAN_TEXTS.get(level, level)
+
+
+def by_plain_level(levels: Iterable[Level], known: Spellings) -> Spellings:
+    """A copy of `known`, with those of these levels that are not plain listed under their plain levels."""
+    spellings = dict(known)
+    for level in levels:
+        if (plain := plain_level(level)) != level:
+            spellings[plain] = (*spellings.get(plain, ()), level)
+    return spellings
 
 
 def level_names(values: np.ndarray) -> tuple[Level, ...]:

@@ -152,13 +152,14 @@ def with_new_levels(terms: Terms, parts: Source[Part]) -> Terms:
 
     def find(part: Part) -> list[dict[Level, None]]:
         series = input_columns(part, terms).series
-        return [dict.fromkeys(term.codes(series[index])[1]) for index, term in terms.categories.items()]
+        return [term.names_in(series[index]) for index, term in terms.categories.items()]
 
-    found, special = parts.reduce(find, lambda a, b: list(map(operator.or_, a, b))), dict(terms.special)
-    for (index, term), new in zip(terms.categories.items(), found, strict=True):
-        check_level_count(term.title, len(term.levels) + len(new))
-        special[index] = term.with_levels(tuple(new)) if new else term
-    return with_new_pairs(replace(terms, special=special) if any(found) else terms, parts)
+    found, grown = parts.reduce(find, lambda a, b: list(map(operator.or_, a, b))), {}
+    for (index, term), names in zip(terms.categories.items(), found, strict=True):
+        if new := term.new_levels(names):
+            check_level_count(term.title, len(term.levels) + len(new))
+            grown[index] = term.with_levels(new)
+    return with_new_pairs(terms.with_terms(grown), parts)
 
 
 def _compare(known: Terms, given: Terms) -> None:
@@ -176,7 +177,7 @@ def _compare(known: Terms, given: Terms) -> None:
             )
     met = {*(known.names or ()), *(name for _, name in known.fit_only.values())}
     if known.names and (new := sorted(set(given.names or ()) - met)):
-        warn(f"The model has no weight for the new column {listed(new)}, and leaves it out.")
+        warn(f"The model has no coefficient for the new column {listed(new)}, and leaves it out.")
 
 
 def _means(parts: Source[Part], terms: Terms) -> np.ndarray:

@@ -156,6 +156,7 @@ def _read_rows(rows: np.ndarray, start: int) -> Labels:
 
 
 MOST_FRACTIONAL_CLASSES = 20  # half-star ratings are classes; more fractions than this are a measurement
+FEW_ROWS = 20  # among so few, classes that average under two rows are no surprise
 MOST_RARE_CLASSES = 1000  # beyond this, classes that average under two rows are identifiers
 
 
@@ -180,15 +181,20 @@ class Classes(NamedTuple):
         return Classes(labels, totals, self.rows + other.rows, self.from_rows, self.soft or other.soft)
 
     def check_discrete(self) -> None:
-        count, rare = len(self.labels), 2 * len(self.labels) > self.rows
+        """Refuse labels that cannot be meant as classes, and warn of those that hardly can."""
+        count = len(self.labels)
+        rare = 2 * count > self.rows and not self.from_rows
         fractional = self.labels.dtype.kind == "f" and (self.labels % 1 != 0).any()
-        if (fractional and (rare or count > MOST_FRACTIONAL_CLASSES)) or (
-            rare and count > MOST_RARE_CLASSES and not self.from_rows
-        ):
-            raise ValueError(
-                f"Unknown label type: y looks continuous, with {count:,} different values in {self.rows:,} rows "
-                f"({listed(self.labels, 3)}). To predict a number, use LinearRegression."
-            )
+        if not (rare or fractional):
+            return
+        problem = (
+            f"y looks continuous, with {count:,} different values in {self.rows:,} rows ({listed(self.labels, 3)}). "
+            "To predict a number, use LinearRegression."
+        )
+        if (fractional and (rare or count > MOST_FRACTIONAL_CLASSES)) or (rare and count > MOST_RARE_CLASSES):
+            raise ValueError(f"Unknown label type: {problem}")
+        if rare and self.rows > FEW_ROWS:
+            warn(f"{problem} This fit takes each value for a class, and may be slow.")
 
     def among(self, labels: np.ndarray) -> Classes:
         """The same rows, counted under `labels`, which must include all of theirs."""

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
-from itertools import combinations, repeat
+from itertools import combinations, compress, repeat
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from scipy import sparse
 from gdcore._native import scans
 from gdcore.encoding.arrays import as_matrix
 from gdcore.encoding.frames import Table, float_type, names_of, series_at
-from gdcore.encoding.levels import Level, time_in
+from gdcore.encoding.levels import Level, Spellings, by_plain_level, plain_level, time_in
 from gdcore.encoding.messages import listed, warn
 from gdcore.encoding.numbering import contiguous, look_up, number, totals
 from gdcore.encoding.series import Frame, Order, Series
@@ -98,32 +99,61 @@ class Term:
         numbers = range(len(self.levels), len(self.levels) + len(new))
         other = replace(self, levels=self.levels + new, order=self.order and (*self.order, *numbers))
         other._level_numbers = self._level_numbers | dict(zip(new, numbers, strict=True))
+        other._spellings = by_plain_level(new, self._spellings)
         return other
 
     def codes(self, series: Series) -> tuple[np.ndarray, list[Level]]:
         """The number of each row's level, or the count of levels for one that is unknown; and those unknown ones."""
-        levels = self.levels
-        is_times = isinstance(series.native, np.ndarray) and series.native.dtype.kind in "mM"
-        if is_times and (levels[0] or "").lstrip("-").isdigit():  # older models took an array of dates for counts
-            series = Series(series.native.astype(np.float64))
-        names, codes = series.levelled()
+        levels, (names, codes) = self.levels, self._levelled(series)
         unknown, dtype = len(levels), np.min_scalar_type(len(levels))
         if names is levels or names == levels[: len(names)]:
             return codes.astype(dtype, copy=False), []
         numbers = list(map(self._level_numbers.get, names, repeat(unknown)))
-        if unknown in numbers and (times := self._time_numbers):
-            numbers = [
-                n if n < unknown else times.get(time_in(name), n) for name, n in zip(names, numbers, strict=True)
-            ]
+        if unknown in numbers:
+            numbers = [n if n < unknown else self.number_of(name) for name, n in zip(names, numbers, strict=True)]
         table = np.array(numbers, dtype)
         unseen = (
             np.flatnonzero((table == unknown) & (totals(codes, len(names)) > 0)).tolist() if unknown in numbers else []
         )
         return look_up(codes, table), list(dict.fromkeys(names[i] for i in unseen))
 
+    def number_of(self, name: Level) -> int:
+        """The number of the level that `name` stands for, or the count of levels if there is none.
+
+        One file may be read as numbers and the next as text. So a name that is no level matches its plain form ("01"
+        matches "1"), and a plain name matches the only level that has that form ("1" matches "01").
+        """
+        numbers = self._level_numbers
+        if (number := numbers.get(name, numbers.get(plain_level(name)))) is not None:
+            return number
+        if len(spellings := self._spellings.get(name, ())) == 1:
+            return numbers[spellings[0]]
+        return self._time_numbers.get(time_in(name), len(numbers)) if self._time_numbers else len(numbers)
+
+    def names_in(self, series: Series) -> dict[Level, None]:
+        """The names of the levels that occur in a column, as the keys of a dict."""
+        names, codes = self._levelled(series)
+        return dict.fromkeys(compress(names, totals(codes, len(names)).tolist()))
+
+    def new_levels(self, names: Collection[Level]) -> tuple[Level, ...]:
+        """Those of a batch's names that stand for no level. As in a fit, spellings that occur together stay apart."""
+        numbers = {name: self.number_of(name) for name in names if name not in self._level_numbers}
+        counts, unknown = Counter(numbers.values()), len(self.levels)
+        return tuple(name for name, n in numbers.items() if n == unknown or counts[n] > 1 or self.levels[n] in names)
+
+    def _levelled(self, series: Series) -> tuple[tuple[Level, ...], np.ndarray]:
+        is_times = isinstance(series.native, np.ndarray) and series.native.dtype.kind in "mM"
+        if is_times and (self.levels[0] or "").lstrip("-").isdigit():  # older models took an array of dates for counts
+            series = Series(series.native.astype(np.float64))
+        return series.levelled()
+
     @cached_property
     def _level_numbers(self) -> dict[Level, int]:
         return dict(zip(self.levels, range(len(self.levels)), strict=True))
+
+    @cached_property
+    def _spellings(self) -> Spellings:
+        return by_plain_level(self.levels, {})
 
     @cached_property
     def _time_numbers(self) -> dict[str | None, int]:
@@ -408,9 +438,13 @@ class Terms:
         if learnt is None and names is not None and not table.is_ordered:
             raise ValueError(f"X is records, but {owner} was fitted without column names. Pass rows of values.")
         if table.shape[1] != self.count:
-            raise ValueError(
-                f"X has {table.shape[1]} features, but {owner} is expecting {self.count} features as input."
-            )
+            message = f"X has {table.shape[1]} features, but {owner} is expecting {self.count} features as input."
+            if sparse.issparse(table) and table.shape[1] < self.count:
+                message += (
+                    " If it lacks only empty columns at the end, as a LIBSVM file may, "
+                    f"widen it with X.resize((X.shape[0], {self.count}))."
+                )
+            raise ValueError(message)
         if learnt is not None and names is None:
             warn(
                 f"X does not have valid feature names, but {owner} was fitted with feature names. "

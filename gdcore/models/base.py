@@ -149,7 +149,8 @@ class Model(TableEstimator):
         coef_init, intercept_init : array, optional
             The start, shaped as `coef_` and `intercept_`.
         X_val, y_val : optional
-            Rows for ``history_.val_loss``, for early stopping, and for choosing a penalty in place of folds.
+            Rows for ``history_.val_loss``, for early stopping, and for choosing a penalty in place of folds. If y
+            names a column, y_val is by default the same column of X_val.
         callback : callable, optional
             Gets the `iteration`, `step`, `loss`, `coef` and `intercept` after each iteration. It stops the
             fit by returning True.
@@ -157,10 +158,17 @@ class Model(TableEstimator):
         self._check_options()
         if X_val is None and y_val is not None:
             raise ValueError("y_val was given without X_val.")
+        if y_val is None and not (X_val is None or isinstance(X_val, Stream)):
+            if not isinstance(y, str):
+                raise ValueError("X_val was given without y_val. Pass its targets, or the name of their column.")
+            y_val = y
         context = self._context(y, resumes=bool(self.warm_start))
         with serial_blas():
             parts = self._open(X, y, sample_weight, context.target_names)
-            held_out = None if X_val is None else self._open(X_val, y_val, None, context.target_names)
+            try:
+                held_out = None if X_val is None else self._open(X_val, y_val, None, context.target_names)
+            except ValueError as error:  # which speaks of X and y
+                raise ValueError(f"In X_val and y_val: {error}") from error
             if self.early_stopping and held_out is None:
                 parts, held_out = hold_out(parts, self.validation_fraction, context.seed, is_classifier(self))
             training = self._training(X, parts, context)
@@ -248,8 +256,8 @@ class Model(TableEstimator):
         )
         if choices.offsets and targets.loss.outputs > 1:
             raise ValueError(
-                f"offset needs a model with one score, but this has {targets.loss.outputs}. Use LinearRegression with "
-                "one column of y, or LogisticRegression with two classes."
+                f"offset needs a model with one output, but this has {targets.loss.outputs}. Use LinearRegression "
+                "with one column of y, or LogisticRegression with two classes."
             )
         if previous is None:
             terms = learn_terms(parts, choices, targets.rows)
@@ -386,8 +394,8 @@ class Model(TableEstimator):
     def feature_importances_(self) -> np.ndarray:
         """For each of `feature_names_in_`, and then each interaction, its contribution's deviation in training.
 
-        Of several scores it is the root mean square. An offset or exposure is put just above the greatest, so that a
-        selector keeps it.
+        Over several outputs it is the root mean square. An offset or exposure is put just above the greatest, so that
+        a selector keeps it.
 
         Examples
         --------
@@ -469,20 +477,20 @@ class Model(TableEstimator):
         """Each original column's part of each row's linear predictor, about its training mean.
 
         A row adds up to its linear predictor, which is the prediction before the link. Textbook steps (a
-        `learning_rate`) measure no means, so after them the parts are about 0.
+        `learning_rate`) may measure no means, and the parts are then measured from 0.
 
         Parameters
         ----------
         X : any table that `predict` takes
         output : label, str or int, optional
-            Which score, if there are several: a class, or the name or position of a column of y. With two classes
-            it is the log-odds of that class, by default the second.
+            Which linear predictor, if there are several: a class, or the name or position of a column of y. With two
+            classes it is the log-odds of that class, by default the second.
 
         Returns
         -------
         polars.DataFrame
-            ``intercept``, which is the score at the means, the columns, and any interactions. With an offset or
-            an exposure, the last is ``offset``: what they add.
+            ``intercept``, which is the linear predictor at the means, the columns, and any interactions. With an
+            offset or an exposure, the last is ``offset``: what they add.
 
         Examples
         --------

@@ -59,7 +59,7 @@ class Classifier(ClassifierMixin, Model):
         return self._predict(self._fitted, X, LOG_MEANS, in_precision_of)
 
     def decision_function(self, X: Any) -> Any:
-        """The scores. For two classes there is one: the log-odds of the second."""
+        """The linear predictor of each class. For two classes there is one: the log-odds of the second."""
         return self._predict(self._fitted, X, SCORES, lambda scores, X: in_precision_of(_one_for_two(scores), X))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -154,7 +154,7 @@ class LogisticRegression(Classifier):
     >>> LogisticRegression(l2=0).fit(X, y).predict_proba([[1]])
     array([[0.25, 0.75]])
 
-    A strong L1 penalty leaves the weight at exactly 0, and cross-validation tries each strength in a list:
+    A strong L1 penalty leaves the coefficient at exactly 0, and cross-validation tries each strength in a list:
 
     >>> LogisticRegression(l1=1).fit(X, y).coef_
     array([[0.]])

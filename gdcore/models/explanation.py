@@ -91,7 +91,7 @@ def _chosen(fitted: Fitted, output: Any) -> np.ndarray:
     else:
         outputs = list(fitted.target_names)
     if output not in outputs:
-        raise ValueError(f"output must say which score to split: one of {listed(outputs)}, not {output!r}.")
+        raise ValueError(f"output must say which linear predictor to split: one of {listed(outputs)}, not {output!r}.")
     return scores[outputs.index(output)]
 
 

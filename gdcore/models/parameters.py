@@ -88,7 +88,7 @@ PARAMETERS = """The penalty is ``l1 * sum(abs(coef_)) + l2 / 2 * sum(coef_ ** 2)
     missing : "error" or "mean"
         What to do with a missing number.
     categorical : list of names or positions, optional
-        Terms to one-hot encode besides those of text.
+        Columns to one-hot encode besides those of text.
     smooth : list of names or positions, or True, optional
         Columns of numbers that get a curve in place of a slope. True takes all that have 10 distinct values. Each
         curve's smoothness is chosen by restricted maximum likelihood, and `l1` and `l2` leave it alone.

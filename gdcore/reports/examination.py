@@ -366,7 +366,7 @@ class Advice:
         typical = np.sort(sizes)[(len(sizes) - 1) // 2]
         if (large := sizes > ODD_SIZE * typical).any():
             ratio = rounded(sizes[top] / np.median(sizes[~large]))
-            return f"{self._columns(used[large], -sizes[large])} {ratio} times the size of the others", hopeless
+            return f"{self._columns(used[large], -sizes[large])} {ratio} times the median size of the others", hopeless
         if sizes[top] > ODD_SIZE:
             large = sizes > ODD_SIZE
             return f"{self._columns(used[large], -sizes[large])} about {rounded(sizes[top])} in size", hopeless

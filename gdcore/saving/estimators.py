@@ -67,12 +67,20 @@ def _requests(obj: Any) -> dict[str, dict[str, bool | str]]:
     return {method: {k: v for k, v in told.items() if v is not None} for method, told in requests.items()}
 
 
+def foreign(obj: Any, verb: str) -> ValueError:
+    """The error for an object or a step that is not gdcore's. `verb` is "save" or "export"."""
+    return ValueError(
+        f"Cannot {verb} {type(obj).__module__}.{type(obj).__name__}: it is no gdcore estimator, or Pipeline of them. "
+        f"If it is a step of a Pipeline, {verb} the last step alone, pipeline[-1], and apply the others yourself. "
+        'A model needs no step to one-hot encode, to fill (missing="mean") or to scale (standardize=True). '
+        f"Of a search, {verb} its best_estimator_."
+    )
+
+
 def describe(obj: Any, arrays: Arrays) -> Any:
     cls = type(obj)
     if cls is not Pipeline and cls not in CLASSES.values():
-        raise ValueError(
-            f"Cannot save {cls.__module__}.{cls.__name__}: it is no gdcore estimator, or Pipeline of them."
-        )
+        raise foreign(obj, "save")
     parameters = obj.get_params(deep=False)
     if cls in MODELS:
         parameters["penalty_factor"] = labelled(obj.penalty_factor)

@@ -15,11 +15,12 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 from sklearn.pipeline import Pipeline
 
-from gdcore.encoding.levels import Level, level_of
+from gdcore.encoding.levels import BOOLEAN_TEXTS, MISSING_TEXTS, Level, level_of, plain_level
 from gdcore.encoding.messages import warn
 from gdcore.encoding.terms import PAIR_BASE, Curve, Interaction, Terms
 from gdcore.fitted import Fitted
 from gdcore.models.base import Model
+from gdcore.saving.estimators import foreign
 from gdcore.transformers.pca import PCA
 from gdcore.transformers.scalers import UNBOUNDED, Scaler
 
@@ -75,7 +76,7 @@ class Graph:
 
 
 ML_OPSET_OF_DOUBLE_KEYS = 4
-MISSING_NUMBERS = ("nan", "NaN", "None", "<NA>")  # as the libraries turn them into text
+PADDED_WIDTHS = range(2, 6)  # to which zeros may pad a code: from a month's to a postcode's
 
 
 class GraphTable(ABC):
@@ -122,17 +123,26 @@ class ColumnInputs(GraphTable):
         return self.graph("Concat", *(self.graph("Unsqueeze", self._inputs[i], [1]) for i in positions), axis=1)
 
     def codes(self, position: int) -> str:
-        levels = self.terms[position].levels
-        numbers = {level or "": number for number, level in enumerate(levels)}  # the missing value comes last
-        if len(numbers) < len(levels):
-            warn(
-                f'{self.terms[position].title} had both "" and missing values, and the ONNX file takes "" for '
-                "missing. To tell them apart, give the empty text another name and fit again."
-            )
-        if (doubles := _as_numbers(levels)) is not None:
+        """A graph cannot parse text, so it lists the usual spellings of each level."""
+        term = self.terms[position]
+        spellings = [*MISSING_TEXTS, *BOOLEAN_TEXTS]
+        for level in term.levels:
+            if plain := plain_level(level):
+                spellings += [str(level), plain]
+                if plain.lstrip("-").isdigit():
+                    spellings += [f"{plain}.0", *(plain.zfill(width) for width in PADDED_WIDTHS)]
+        numbers = {text: number for text in spellings if (number := term.number_of(text)) < len(term.levels)}
+        if (doubles := _as_numbers(term.levels)) is not None:
             numbers = {repr(double): number for double, number in doubles.items()} | numbers
-            if levels[-1] is None:
-                numbers |= dict.fromkeys(MISSING_NUMBERS, len(levels) - 1)
+        if None in term.levels:
+            numbers[""] = term.number_of(None)
+            if doubles is not None:
+                numbers["None"] = numbers[""]
+            if "" in term.levels:
+                warn(
+                    f'{term.title} had both "" and missing values, and the ONNX file takes "" for '
+                    "missing. To tell them apart, give the empty text another name and fit again."
+                )
         return self._numbered(self._inputs[position], position, list(numbers.values()), keys_strings=list(numbers))
 
 
@@ -165,12 +175,12 @@ def _as_numbers(levels: tuple[Level, ...]) -> dict[float, int] | None:
     doubles: dict[float, int] = {}
     for values in (singles, numbers):
         doubles |= {float(value): i for i, value in enumerate(values) if levels[i] and level_of(value) == levels[i]}
-    if levels[-1] is None:
-        doubles[np.nan] = len(levels) - 1
+    if None in levels:
+        doubles[np.nan] = levels.index(None)
     return doubles if len(set(doubles.values())) == len(levels) else None
 
 
-# The means, from the scores. The runtimes' own Sigmoid loses its tails.
+# The means, from the linear predictors. The runtimes' own Sigmoid loses its tails.
 INVERSE_LINKS: dict[str, Callable[[Graph, str], str]] = {
     "identity": lambda graph, z: z,
     "log": lambda graph, z: graph("Exp", z),
@@ -206,11 +216,7 @@ def _steps(estimator: Any) -> Iterator[Any]:
     elif isinstance(estimator, Model | Scaler | PCA):
         yield estimator
     else:
-        name = f"{type(estimator).__module__}.{type(estimator).__name__}"
-        raise ValueError(
-            f"Cannot export {name}: it is no gdcore estimator, or Pipeline of them. gdcore's models encode text "
-            'themselves, and take missing="mean" and standardize=True. Of a search, export its best_estimator_.'
-        )
+        raise foreign(estimator, "export")
 
 
 def _handed_on(graph: Graph, matrix: str, step: Any, following: Any) -> GraphTable:
@@ -242,8 +248,8 @@ def _rescaled(graph: Graph, matrix: str, scaler: Scaler) -> str:
 
 
 def _projected(graph: Graph, matrix: str, pca: PCA) -> str:
-    weights, intercepts = pca._projection()
-    return graph("Add", graph("MatMul", matrix, weights.T), intercepts)
+    coef, intercepts = pca._projection()
+    return graph("Add", graph("MatMul", matrix, coef.T), intercepts)
 
 
 def _scores(table: GraphTable, fitted: Fitted) -> str:
