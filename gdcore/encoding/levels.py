@@ -6,7 +6,7 @@ import datetime
 import math
 import re
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import compress
 from typing import Any, cast
 
@@ -20,9 +20,10 @@ from gdcore.readers.spelling import PADDING, QUANTITY
 Level = str | None  # None is the level of a missing value
 Spellings = dict[Level, tuple[Level, ...]]
 
-MISSING_TEXTS = ("", "nan", "NaN", "<NA>")  # as the libraries turn a missing value into text
-BOOLEAN_TEXTS = {"true": "True", "TRUE": "True", "false": "False", "FALSE": "False"}
-# A number that starts with + or 0, or ends in 0 after a point. The groups hold the rest of it.
+# The levels of the words by which the libraries write a missing value or a boolean.
+PLAIN_WORDS: dict[Level, Level] = {"true": "True", "TRUE": "True", "false": "False", "FALSE": "False"}
+PLAIN_WORDS |= dict.fromkeys(("", "nan", "NaN", "<NA>"))
+# A number that starts with + or 0, or has a point. Its groups leave out the + and the zeros that add nothing.
 _PADDED = re.compile(r"(?=\+|-?0|-?\d+\.)(?:\+|(-))?0*([1-9]\d*|0)(?:\.0*|(\.\d*[1-9])0*)?")
 
 MOST_LEVELS = 2_000_000
@@ -52,21 +53,18 @@ def level_of(value: Any) -> Level:
     return str(int(value)) if isinstance(value, float | np.floating) and value.is_integer() else str(value)
 
 
-def plain_level(level: Level) -> Level:
-    """The level that a text would have if it were read as a number, a boolean or a missing value: "1" for "01"."""
-    if level is None or level in MISSING_TEXTS:
-        return None
-    if found := _PADDED.fullmatch(level):
-        return "".join(found.groups(""))
-    return BOOLEAN_TEXTS.get(level, level)
+def plain_levels(names: Collection[Level]) -> dict[Level, Level]:
+    """The level that each name would have if read as a number, a boolean or a missing value, where that differs."""
+    numbers = filter(None, map(_PADDED.fullmatch, filter(None, names)))
+    found: dict[Level, Level] = {n[0]: plain for n in numbers if (plain := "".join(n.groups(""))) != n[0]}
+    return found | {word: PLAIN_WORDS[word] for word in PLAIN_WORDS.keys() & names}
 
 
-def by_plain_level(levels: Iterable[Level], known: Spellings) -> Spellings:
+def by_plain_level(levels: Collection[Level], known: Spellings) -> Spellings:
     """A copy of `known`, with those of these levels that are not plain listed under their plain levels."""
     spellings = dict(known)
-    for level in levels:
-        if (plain := plain_level(level)) != level:
-            spellings[plain] = (*spellings.get(plain, ()), level)
+    for level, plain in plain_levels(levels).items():
+        spellings[plain] = (*spellings.get(plain, ()), level)
     return spellings
 
 

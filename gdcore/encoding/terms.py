@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
-from itertools import combinations, compress, repeat
+from itertools import combinations, compress, filterfalse, repeat
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from scipy import sparse
 from gdcore._native import scans
 from gdcore.encoding.arrays import as_matrix
 from gdcore.encoding.frames import Table, float_type, names_of, series_at
-from gdcore.encoding.levels import Level, Spellings, by_plain_level, plain_level, time_in
+from gdcore.encoding.levels import Level, Spellings, by_plain_level, plain_levels, time_in
 from gdcore.encoding.messages import listed, warn
 from gdcore.encoding.numbering import contiguous, look_up, number, totals
 from gdcore.encoding.series import Frame, Order, Series
@@ -109,26 +109,26 @@ class Term:
         if names is levels or names == levels[: len(names)]:
             return codes.astype(dtype, copy=False), []
         numbers = list(map(self._level_numbers.get, names, repeat(unknown)))
+        table, unseen = np.array(numbers, dtype), []
         if unknown in numbers:
-            numbers = [n if n < unknown else self.number_of(name) for name, n in zip(names, numbers, strict=True)]
-        table = np.array(numbers, dtype)
-        unseen = (
-            np.flatnonzero((table == unknown) & (totals(codes, len(names)) > 0)).tolist() if unknown in numbers else []
-        )
-        return look_up(codes, table), list(dict.fromkeys(names[i] for i in unseen))
+            unseen = [names[i] for i in np.flatnonzero((table == unknown) & (totals(codes, len(names)) > 0)).tolist()]
+            if matches := self.matches(unseen):
+                table = np.array(list(map(matches.get, names, numbers)), dtype)
+                unseen = [name for name in unseen if name not in matches]
+        return look_up(codes, table), list(dict.fromkeys(unseen))
 
-    def number_of(self, name: Level) -> int:
-        """The number of the level that `name` stands for, or the count of levels if there is none.
+    def matches(self, names: Collection[Level]) -> dict[Level, int]:
+        """For those of these names, which are no levels, that spell a level in another way: that level's number.
 
-        One file may be read as numbers and the next as text. So a name that is no level matches its plain form ("01"
-        matches "1"), and a plain name matches the only level that has that form ("1" matches "01").
+        One file may be read as numbers and the next as text. So a name matches its plain form ("01" matches "1"), and
+        a plain name matches the only level that has that form ("1" matches "01").
         """
-        numbers = self._level_numbers
-        if (number := numbers.get(name, numbers.get(plain_level(name)))) is not None:
-            return number
-        if len(spellings := self._spellings.get(name, ())) == 1:
-            return numbers[spellings[0]]
-        return self._time_numbers.get(time_in(name), len(numbers)) if self._time_numbers else len(numbers)
+        numbers, spellings, times = self._level_numbers, self._spellings, self._time_numbers
+        found = {name: numbers[plain] for name, plain in plain_levels(names).items() if plain in numbers}
+        found |= {name: numbers[spellings[name][0]] for name in spellings.keys() & names if len(spellings[name]) == 1}
+        if times:
+            found |= {name: times[time] for name in names if (time := time_in(name)) in times}
+        return found
 
     def names_in(self, series: Series) -> dict[Level, None]:
         """The names of the levels that occur in a column, as the keys of a dict."""
@@ -137,9 +137,10 @@ class Term:
 
     def new_levels(self, names: Collection[Level]) -> tuple[Level, ...]:
         """Those of a batch's names that stand for no level. As in a fit, spellings that occur together stay apart."""
-        numbers = {name: self.number_of(name) for name in names if name not in self._level_numbers}
-        counts, unknown = Counter(numbers.values()), len(self.levels)
-        return tuple(name for name, n in numbers.items() if n == unknown or counts[n] > 1 or self.levels[n] in names)
+        matches = self.matches(new := list(filterfalse(self._level_numbers.__contains__, names)))
+        counts = Counter(matches.values())
+        known = {name for name, number in matches.items() if counts[number] == 1 and self.levels[number] not in names}
+        return tuple(filterfalse(known.__contains__, new))
 
     def _levelled(self, series: Series) -> tuple[tuple[Level, ...], np.ndarray]:
         is_times = isinstance(series.native, np.ndarray) and series.native.dtype.kind in "mM"

@@ -15,7 +15,7 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 from sklearn.pipeline import Pipeline
 
-from gdcore.encoding.levels import BOOLEAN_TEXTS, MISSING_TEXTS, Level, level_of, plain_level
+from gdcore.encoding.levels import PLAIN_WORDS, Level, level_of, plain_levels
 from gdcore.encoding.messages import warn
 from gdcore.encoding.terms import PAIR_BASE, Curve, Interaction, Terms
 from gdcore.fitted import Fitted
@@ -125,19 +125,17 @@ class ColumnInputs(GraphTable):
     def codes(self, position: int) -> str:
         """A graph cannot parse text, so it lists the usual spellings of each level."""
         term = self.terms[position]
-        spellings = [*MISSING_TEXTS, *BOOLEAN_TEXTS]
+        others = [*PLAIN_WORDS, *plain_levels(term.levels).values()]
         for level in term.levels:
-            if plain := plain_level(level):
-                spellings += [str(level), plain]
-                if plain.lstrip("-").isdigit():
-                    spellings += [f"{plain}.0", *(plain.zfill(width) for width in PADDED_WIDTHS)]
-        numbers = {text: number for text in spellings if (number := term.number_of(text)) < len(term.levels)}
+            if level and level.lstrip("-").isdigit():
+                others += [f"{level}.0", *map(level.zfill, PADDED_WIDTHS)]
+        numbers = term.matches(others) | {level: number for number, level in enumerate(term.levels)}
         if (doubles := _as_numbers(term.levels)) is not None:
-            numbers = {repr(double): number for double, number in doubles.items()} | numbers
-        if None in term.levels:
-            numbers[""] = term.number_of(None)
+            numbers |= {repr(double): number for double, number in doubles.items()}
+        if (missing := numbers.pop(None, None)) is not None and None in term.levels:
+            numbers[""] = missing
             if doubles is not None:
-                numbers["None"] = numbers[""]
+                numbers["None"] = missing
             if "" in term.levels:
                 warn(
                     f'{term.title} had both "" and missing values, and the ONNX file takes "" for '
