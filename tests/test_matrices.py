@@ -64,6 +64,16 @@ def test_products_and_moments(pairs, rng):
         np.testing.assert_allclose(matrix.squared_lengths(factors, DOUBLE), 1 + X**2 @ factors, rtol=1e-6)
 
 
+@pytest.mark.parametrize("count", [1, 9, 2000])
+def test_sums_by_cluster(pairs, count, rng):
+    for matrix, X in pairs:
+        clusters, factors = rng.integers(count, size=len(X), dtype=np.int32), rng.standard_normal((2, len(X)))
+        for sums, row in zip(matrix.cluster_sums(clusters, count, factors), factors, strict=True):
+            expected = np.zeros((count, X.shape[1]))
+            np.add.at(expected, clusters, row[:, None] * X)
+            assert_close(sparse.csr_array(sums).toarray(), expected)
+
+
 def test_gram_matrices_of_some_rows_and_columns(pairs, rng):
     for matrix, X in pairs:
         weights, order = rng.random(len(X)), rng.permutation(len(X))[: len(X) // 2 + 1]

@@ -15,6 +15,7 @@ from sklearn import linear_model, metrics
 from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.feature_extraction.text import TfidfTransformer
 
 import gdcore
 from gdcore import GammaRegression, LinearRegression, LogisticRegression, PoissonRegression, TweedieRegression
@@ -137,7 +138,7 @@ def test_a_penalty_from_cv_weakens_as_rows_arrive(name, first):
     model = LogisticRegression(**{name: "cv"}).partial_fit(X[:first], y[:first])
     chosen = getattr(model, f"{name}_") * first
     in_batches(model, X, y, 500, first, 6000)
-    assert getattr(model, f"{name}_") * 6000 == pytest.approx(chosen if first > 100 else min(chosen, 1))
+    assert getattr(model, f"{name}_") * 6000 == pytest.approx(chosen if first > 100 else chosen ** (first / 6000))
     whole = LogisticRegression().fit(X[:6000], y[:6000])
     assert loss_on("logistic", model, X[6000:], y[6000:]) < 1.01 * loss_on("logistic", whole, X[6000:], y[6000:])
 
@@ -224,3 +225,42 @@ def test_a_column_that_begins_in_tiny_units_does_no_lasting_harm(rng, family):
 def test_a_softmax_under_l1_keeps_a_zero_in_each_column():
     X, y = made_up(4000, 8, 3)
     assert (in_batches(LogisticRegression(l1=1e-4), X, y, 100).coef_ == 0).any(axis=0).all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_more_rows_keep_a_strong_penalty_from_cv(seed):
+    X, y = np.random.default_rng(seed).standard_normal((2010, 50)), np.arange(2010) % 3
+    model = PoissonRegression(l2="cv").fit(X[:2000], y[:2000])
+    before, chosen = model.predict(X), model.l2_
+    assert chosen > 0.1 and model.partial_fit(X[2000:], y[2000:]).l2_ > 0.9 * chosen
+    np.testing.assert_allclose(model.predict(X), before, rtol=0.03)
+
+
+def documents(rng, rows=4000, words=15_000):
+    """Separable rows of unit length, whose words follow Zipf's law."""
+    shares = 1 / np.arange(1, words + 1)
+    codes = rng.choice(words, (rows, 60), p=shares / shares.sum())
+    X = sparse.csr_array((np.ones(codes.size), codes.ravel(), 60 * np.arange(rows + 1)), (rows, words))
+    X.sum_duplicates()
+    X = TfidfTransformer().fit_transform(X)
+    return X, X @ (rng.standard_normal(words) * np.sqrt(shares * 200).clip(0, 1)) > 0
+
+
+@pytest.mark.parametrize("options", [{"l2": 0}, {"standardize": True}])
+def test_separable_text_under_next_to_no_penalty_does_not_run_away(rng, options):
+    X, y = documents(rng)
+    model = in_batches(LogisticRegression(**options), X, y, 250, stop=3000)
+    assert loss_on("logistic", model, X[3000:], y[3000:]) < np.log(2)
+
+
+def test_a_tiny_first_batch_is_not_taken_for_sorted_rows(rng):
+    X, y = rng.standard_normal((305, 40)), rng.integers(10, size=305)
+    model = LogisticRegression(l2=1e-6).partial_fit(X[:15], y[:15], classes=range(10))
+    assert model.partial_fit(2 * X[15:], y[15:]).history_.loss[-1] > 2 + np.log(10)  # and no warning is raised
+
+
+@pytest.mark.parametrize("smooth", [True, [0]])
+def test_curves_need_a_large_first_batch(smooth):
+    X, y = made_up(30, 3)
+    with pytest.raises(ValueError, match="30 rows are too few"):
+        LogisticRegression(smooth=smooth).partial_fit(X, y)

@@ -103,9 +103,9 @@ class Coded(Matrix):
                 term[:] = (values - mean[0]) * own[0]
         return out
 
-    def narrowed(self, kept: np.ndarray = NO_COLUMNS) -> tuple[Coded, np.ndarray | slice]:
+    def narrowed(self, kept: np.ndarray = NO_COLUMNS, sweeps: int = 1) -> tuple[Coded, np.ndarray | slice]:
         """Drop the levels that these rows do not use, if the rows are few and the levels many."""
-        if self.shape[1] < len(self.groups) * (NARROWING_COST + NARROWING_ROW_COST * self.shape[0]):
+        if self.shape[1] < len(self.groups) * (NARROWING_COST + NARROWING_ROW_COST * self.shape[0] / sweeps):
             return self, slice(None)
         columns, levels, used = [], [], []
         for values, count, first in zip(self.columns, self.levels, self._firsts, strict=True):
@@ -200,7 +200,8 @@ class Coded(Matrix):
 
     def _sparse_sums(self, position: int, clusters: np.ndarray, count: int, factors: np.ndarray) -> Any:
         cells, levels = factors * self._cells(position), self.levels[position]
-        return sparse.csr_array((cells, (clusters, self.columns[position])), (count, levels + 1))[:, :levels]
+        codes = np.minimum(self.columns[position], levels)
+        return sparse.csr_array((cells, (clusters, codes)), (count, levels + 1))[:, :levels]
 
     def to_array(self) -> np.ndarray:
         pairs = zip(self.columns, self.levels, strict=True)

@@ -127,8 +127,11 @@ class Matrix(ABC):
         """``(X - means) * coefficients``, with each group's columns summed into one."""
         return (self.to_array() - means) * coefficients
 
-    def narrowed(self, kept: np.ndarray = NO_COLUMNS) -> tuple[Self, np.ndarray | slice]:
-        """The matrix without the empty columns that are not `kept`, if that saves time; and the columns left."""
+    def narrowed(self, kept: np.ndarray = NO_COLUMNS, sweeps: int = 1) -> tuple[Self, np.ndarray | slice]:
+        """Return the matrix without the empty columns that are not `kept`, and the columns that are left.
+
+        It drops none unless that saves time, in work that goes over the coefficients `sweeps` times.
+        """
         return self, slice(None)
 
     def squared_lengths(self, factors: np.ndarray, arithmetic: Arithmetic) -> np.ndarray:

@@ -59,8 +59,8 @@ class Sparse(Matrix):
     def sparse_rows(self, rows: np.ndarray) -> tuple[Any, np.ndarray]:
         return self.native(double=True)[1], rows
 
-    def narrowed(self, kept: np.ndarray = NO_COLUMNS) -> tuple[Sparse, np.ndarray | slice]:
-        if self.shape[1] < NARROWING_COST + NARROWING_CELL_COST * self.cells:
+    def narrowed(self, kept: np.ndarray = NO_COLUMNS, sweeps: int = 1) -> tuple[Sparse, np.ndarray | slice]:
+        if self.shape[1] < NARROWING_COST + NARROWING_CELL_COST * self.cells / sweeps:
             return self, slice(None)
         csr = self.csr
         used, places = np.unique(np.concatenate([csr.indices[: self.cells], kept, [0]]), return_inverse=True)

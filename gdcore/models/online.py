@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from gdcore.encoding.curves import is_automatic
 from gdcore.encoding.encoder import Encoder
 from gdcore.encoding.interactions import to_main_effects
 from gdcore.encoding.messages import warn
@@ -26,6 +27,8 @@ from gdcore.sources.source import MemorySource
 
 COPIED_SIZE = 1 << 16  # coefficients: a larger model's arrays are changed in place, since a copy would cost more
 SURPRISE, SURPRISING_ROWS = 2.0, 50  # a log loss so far above chance, on so many rows, is no bad luck
+FEWEST_ROWS_FOR_CURVES = 200  # about five for each knot
+USUAL_STEPS = 8  # of a call on sparse rows, each of which goes over every coefficient
 REFRESH_GROWTH = 1.1  # of the rows' weight, after which a fixed penalty has outgrown the coefficients that stood still
 
 
@@ -33,54 +36,44 @@ def solved(
     model: Any, X: Any, context: Context, targets: Targets, encoder: Encoder, data: Dataset, loss: Loss
 ) -> Fitted:
     """The record after this batch. Until its last steps, nothing of the earlier record changes."""
-    previous, terms, intercept = context.previous, encoder.terms, bool(model.fit_intercept)
+    previous, terms = context.previous, encoder.terms
     weight, factors = context.earlier_weight + targets.weight, factors_of(model.penalty_factor, terms)
-    if previous is not None:
+    if previous is None:
+        if (terms.curves or is_automatic(model.smooth)) and targets.rows < FEWEST_ROWS_FOR_CURVES:
+            raise ValueError(
+                f"The first call of partial_fit sets the curves' knots and smoothness for good, and {targets.rows} "
+                f"rows are too few for that. Give it at least {FEWEST_ROWS_FOR_CURVES}, or leave out smooth=."
+            )
+        penalty = model._penalty(data, terms, weight)
+        objective = Objective(data, loss, penalty, bool(model.fit_intercept))
+        training = with_smoothness(model, Training(context, targets, encoder, objective))[0]
+        if is_searched(model.l1) or is_searched(model.l2):
+            training = tune(model, training, X)[0]
+        penalty, path = training.objective.penalty, training.path
+        l1, l2, smoothing = penalty.l1, penalty.l2, penalty.times(weight).smoothing
+        coef, intercepts, earlier = _begun(training)
+    else:
+        l1, l2 = _later_strengths(model, previous, weight)
         path, smoothing = previous.path, _widened_smoothing(previous, terms)
         coef, intercepts, earlier = _carried_on(model, previous, terms, data, factors, smoothing)
-        # A search that found nothing better than the empty model, as on a few rows, says nothing of more rows.
-        most = 1.0 if path is not None and not path.shows_signal else np.inf
-        chosen = tuple(min(strength * previous.weight_seen, most) / weight for strength in (previous.l1, previous.l2))
-    else:
-        objective, path = Objective(data, loss, model._penalty(data, terms, weight), intercept), None
-        objective = with_smoothness(model, Training(context, targets, encoder, objective))[0].objective
-        smoothing = objective.penalty.times(weight).smoothing
-        if is_searched(model.l1) or is_searched(model.l2):
-            objective, path = tune(model, Training(context, targets, encoder, objective), X)[0][-2:]
-        coef, intercepts = np.zeros((loss.outputs, terms.width)), np.zeros(loss.outputs)
-        if intercept and (targets.totals is None or targets.totals.all()):  # or else the best one is infinite
-            intercepts = objective.null_model[0][:, -1]
-        earlier, chosen = Earlier.of(data, loss, intercept, data.moments), (objective.penalty.l1, objective.penalty.l2)
-    given = model._strengths(weight)
-    l1, l2 = (
-        found if is_searched(option) else own
-        for option, found, own in zip((model.l1, model.l2), chosen, given, strict=True)
-    )
+    summed = Penalty(l2 * weight, l1 * weight, factors, None, terms.width, smoothing)  # on the sum of the losses
     groups = data.extent.example.groups
     narrow, used = _narrowed(data, earlier)
-    update = Update(earlier, narrow, used, loss, intercept)
-
-    def penalty(columns: Any, sums: np.ndarray, groups: tuple[slice, ...]) -> Penalty:
-        """On the sum of the losses."""
-        scales = None
-        if model.standardize:
-            scales = np.sqrt(np.maximum(sums[1] / weight - (sums[0] / weight) ** 2, 0))
-            scales[scales == 0] = 1
-            for group in groups:
-                scales[group] = 1
-        own_factors, ridge = (None if values is None else values[columns] for values in (factors, smoothing))
-        return Penalty(l2 * weight, l1 * weight, own_factors, scales, sums.shape[1], ridge)
-
-    own = penalty(used, update.sums(), narrow.extent.example.groups)
+    update = Update(earlier, narrow, used, loss, bool(model.fit_intercept))
+    own = summed if isinstance(used, slice) else summed.subset(used)
+    if model.standardize:
+        own = replace(own, scales=update.moments().scales(narrow.extent.example.groups))
     mean_loss, gradient_norm = update.solve(coef, intercepts, own, int(model.max_iter))
-    _check_surprise(targets, mean_loss)
+    _check_surprise(targets, previous, mean_loss)
     intercepts = update.commit(coef)
-    grows = model.standardize or any(not isinstance(s, str) and not is_searched(s) and s for s in (model.l1, model.l2))
-    if grows and len(earlier.core) < terms.width and weight > REFRESH_GROWTH * earlier.refreshed:
-        earlier.refresh(coef, penalty(slice(None), earlier.sums, groups))
 
-    if terms.interactions and len(earlier.core) == terms.width:
-        to_main_effects(terms, coef, earlier.sums[0], penalty(slice(None), earlier.sums, groups).unpenalised)
+    is_fixed = any(not isinstance(s, str) and not is_searched(s) and s for s in (model.l1, model.l2))
+    is_whole = len(earlier.core) == terms.width
+    if (is_fixed or model.standardize) and not is_whole and weight > REFRESH_GROWTH * earlier.refreshed:
+        scales = earlier.moments().scales(groups) if model.standardize else None
+        earlier.refresh(coef, replace(summed, scales=scales), may_fall=not is_fixed)
+    if terms.interactions and is_whole:
+        to_main_effects(terms, coef, earlier.sums[0], summed.unpenalised)
 
     calls = 1 if previous is None else previous.state.iteration + 1
     terms_size = np.abs(coef[:, used]).dot(np.abs(narrow.moments.mean)).max() if data.extent.single else np.inf
@@ -108,8 +101,36 @@ def solved(
     )
 
 
-def _check_surprise(targets: Targets, mean_loss: float) -> None:
-    if targets.labels is None or targets.rows < SURPRISING_ROWS:
+def _begun(training: Training) -> tuple[np.ndarray, np.ndarray, Earlier]:
+    """The coefficients, intercepts and quadratic before any rows."""
+    objective, totals = training.objective, training.targets.totals
+    data, loss = objective.data, objective.loss
+    intercepts = np.zeros(loss.outputs)
+    if objective.fit_intercept and (totals is None or totals.all()):  # or else the best one is infinite
+        intercepts = objective.null_model[0][:, -1]
+    earlier = Earlier.of(data, loss, objective.fit_intercept, data.moments)
+    return np.zeros((loss.outputs, data.columns)), intercepts, earlier
+
+
+def _later_strengths(model: Any, previous: Fitted, weight: float) -> tuple[float, float]:
+    """l1 and l2 for rows of this total weight. One that was searched for keeps its strength on the summed loss.
+
+    A search that found nothing better than the empty model, as on a few rows, says nothing of many more. That strength
+    then fades towards the default of 1: twice the rows take its square root.
+    """
+
+    def carried(strength: float) -> float:
+        summed = strength * previous.weight_seen
+        if previous.path is not None and not previous.path.shows_signal:
+            summed = min(summed, summed ** (previous.weight_seen / weight))
+        return summed / weight
+
+    l1, l2 = model._strengths(weight)
+    return carried(previous.l1) if is_searched(model.l1) else l1, carried(previous.l2) if is_searched(model.l2) else l2
+
+
+def _check_surprise(targets: Targets, previous: Fitted | None, mean_loss: float) -> None:
+    if targets.labels is None or previous is None or min(targets.rows, previous.weight_seen) < SURPRISING_ROWS:
         return
     if mean_loss > SURPRISE + np.log(len(targets.labels)):
         warn(
@@ -181,5 +202,5 @@ def _narrowed(data: Dataset, earlier: Earlier) -> tuple[Dataset, np.ndarray | sl
         return data, slice(None)
     if block.X.has_quick_columns and earlier.centre is not None:  # the earlier rows were dense
         return data.on(MemorySource(replace(block, X=Dense(block.X.to_array(), data.threads)))), slice(None)
-    X, used = block.X.narrowed(earlier.core)
+    X, used = block.X.narrowed(earlier.core, USUAL_STEPS * data.outputs)
     return data if X is block.X else data.on(MemorySource(replace(block, X=X))), used

@@ -105,16 +105,21 @@ class Earlier:
         guess = rows * self.guess * (np.diag(variances) + np.outer(mean, mean))
         return self.hessians + (self.hessians + guess) * (self.unmeasured / (self.weight - self.unmeasured + rows))
 
-    def refresh(self, coef: np.ndarray, penalty: Penalty) -> None:
-        """Move each coefficient outside the core to its minimum, in place, as the penalty has grown with the rows."""
+    def refresh(self, coef: np.ndarray, penalty: Penalty, may_fall: bool) -> None:
+        """Move each coefficient outside the core to its minimum, in place, as the penalty has changed with the rows.
+
+        A standardised rare column's penalty `may_fall`. Its coefficient then stays: the slope of rows that are already
+        fitted well falls with the penalty, which a diagonal quadratic does not show.
+        """
         curvatures, thresholds = self.diagonal + penalty.curvature[:-1], penalty.thresholds[:-1]
         pull = self.diagonal * coef - self.gradient[:, :-1]
         step = shrunk(pull, thresholds) / np.maximum(curvatures, NO_CURVATURE) - coef
         step[:, self.core] = 0
         if self.centre is not None:
             step[:, self.centre != 0] = 0
-        coef += step
-        self.gradient[:, :-1] += self.diagonal * step
+        stays = may_fall & (step * coef > 0)
+        coef += step * ~stays
+        self.gradient[:, :-1] += np.where(stays, curvatures, self.diagonal) * step
         self.refreshed = self.weight
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from gdcore import _native
 from gdcore._native import MEANS
 from gdcore.curvature.factors import NO_CURVATURE, Cholesky
-from gdcore.matrices import Arithmetic, Matrix, Partition
+from gdcore.matrices import Arithmetic, Matrix, Moments, Partition
 from gdcore.objective import Dataset, Loss, Penalty
 from gdcore.objective.shifts import Shift
 from gdcore.solvers.online.earlier import Earlier, curvature_and_skew, shrunk
@@ -58,9 +58,9 @@ class Update:
                 data.target_moments if earlier.targets is None else earlier.targets.merge(data.target_moments)
             )
 
-    def sums(self) -> np.ndarray:
-        """The `Earlier.sums` of the used columns, with this batch's."""
-        return self._earlier.sums[:, self._used] + self._sums
+    def moments(self) -> Moments:
+        """Those of the used columns, over the earlier rows and this batch."""
+        return self._earlier.moments(self._used).merge(self._data.moments)
 
     def _sizes(self) -> np.ndarray:
         """The mean square of each column, or for a column that is mostly 0, the square of its other values."""
@@ -70,6 +70,8 @@ class Update:
         if not self._is_dense or data.extent.example.centrable is not True:
             is_signed = (total != 0) & (moments.lowest * moments.highest == 0) & (self._centre == 0)
             sizes[:-1][is_signed] = (squares[is_signed] / total[is_signed]) ** 2
+            if self._earlier.weight:  # a column that this batch lacks needs its restraint too
+                np.divide(self._earlier.sums[1, self._used], self._earlier.weight, out=sizes[:-1], where=squares == 0)
         return sizes
 
     def _restraint(self, sizes: np.ndarray) -> np.ndarray:
@@ -119,7 +121,11 @@ class Update:
             anchor = self._tamed(sizes, first.loss)
             self._pull += restraint * (start - anchor)
             first = self._evaluate(anchor)
+        self._measure(anchor)
+        first_squares = self._squares
         self._parameters, gradient = self._minimum(anchor, first, iterations)
+        # A row that was a surprise, and is now fitted all but exactly, would leave no curvature to be remembered by.
+        self._squares = np.maximum(self._squares, (self._squares + first_squares) / 2)
         held_back = self._trusted(restraint * (self._parameters - anchor), restraint, sizes)
         self._gradient = gradient - held_back - penalty.gradient(self._parameters)
         self._skew, self._factor = self._skew_and_factor() if is_skewed else (0.0, 1.0)
@@ -130,8 +136,7 @@ class Update:
         return first.loss / weight, float(np.vdot(first.gradient, first.gradient)) ** 0.5 / weight
 
     def _minimum(self, parameters: np.ndarray, at: _Value, iterations: int) -> tuple[np.ndarray, np.ndarray]:
-        """Descend from `parameters`, whose value is `at`. Returns the last parameters, and the gradient there."""
-        self._measure(parameters)
+        """Descend from the measured `parameters`, whose value is `at`. Returns the last ones, and their gradient."""
         penalty, stiffness, values, measured_at, scale = self._penalty, 1.0, [at.value], at.loss, at.loss
         for _ in range(iterations):
             step = self._step(parameters, at.gradient, stiffness)
@@ -183,7 +188,7 @@ class Update:
         """Write the result into `coef` and the quadratic. Nothing here can fail. Returns the intercepts."""
         earlier, used = self._earlier, self._used
         coef[:, used], earlier.gradient[:, self._places] = self._parameters[:, :-1], self._gradient
-        earlier.sums[:, used], earlier.targets = self.sums(), self._targets
+        earlier.sums[:, used], earlier.targets = earlier.sums[:, used] + self._sums, self._targets
         earlier.hessians, earlier.skew = earlier.hessians * self._factor + self._grams, self._skew
         earlier.guess, earlier.weight = earlier.guess * self._factor, earlier.weight + self._data.extent.weight
         if not self._is_dense:
@@ -240,6 +245,7 @@ class Update:
         if not self._is_dense:
             curvatures = np.maximum(self._diagonal + self._squares, NO_CURVATURE)
             step = shrunk(parameters - slopes / curvatures, thresholds / curvatures) - parameters
+            step[:, :-1] *= self._sums[1] > 0  # a column that this batch lacks stays, as it would if it were dropped
         if self._penalty.l1:
             moved, limits = np.ascontiguousarray(parameters[:, core]).copy(), thresholds[core].copy()
             limits[-1] = 0 if self._has_intercept else np.inf
