@@ -19,7 +19,7 @@ from gdcore.objective import CALL_SECONDS, Objective
 MOST_CELLS = 1 << 26  # of the factors: half a gigabyte, or 8,192 parameters
 FEWEST_ROWS_PER_COLUMN = 5  # with fewer, a sampled Gram matrix is too near singular to precondition
 POOLED_OUTPUTS, POOLED_COLUMNS = 8, 16  # with fewer, a block for each is cheap enough to go to at once
-CROSSED_PASSES = 20  # what conjugate gradients beside several large categories are taken to cost
+CROSSED_PASSES = 10  # for each of several large categories: what conjugate gradients are taken to cost
 MOST_CHANGE = 2.0  # of a linear predictor: a level that would move further alone is given more curvature
 LONGEST_STEP = 1e6  # roughly, of a level that has no curvature of its own
 
@@ -83,7 +83,7 @@ def _cost(
     gram = rows * (row_seconds + 4e-9) + partition.size * (partition.size + partition.levels) * 2e-9
     gram += partition.levels * partition.size**2 * 1e-11
     if len(partition.groups) > 1:
-        gram += CROSSED_PASSES * data.pass_seconds
+        gram += CROSSED_PASSES * len(partition.groups) * data.pass_seconds
     sampling = sample_passes * sample_size(objective, 1) / extent.rows * data.pass_seconds
     return rows, sampling + grams * (gram + CALL_SECONDS) + factors * (size**2 * (size * 4e-12 + 2e-9) + CALL_SECONDS)
 
