@@ -26,7 +26,7 @@ try:
 except gdcore.DivergenceError as error:
     print(f"Raw: {error}\n")
 
-# The same steps as on standardised columns, with the weights in the columns' own units.
+# The same steps as on standardised columns, with the coefficients in the columns' own units.
 inside = gdcore.LinearRegression(learning_rate=0.17, standardize=True, tol=None).fit(X, close)
 print(f"With standardize=True: R squared {inside.score(X, close):.3f}\n")
 
@@ -38,7 +38,7 @@ print("Scaled:")
 for actual, predicted in zip(close, dollars, strict=True):
     print(f"  closed at ${actual:.2f}, predicted ${predicted:.2f}")
 
-# Why it matters, with two weights. Both runs start from the same predictions, and get 30 steps.
+# Why it matters, with two coefficients. Both runs start from the same predictions, and get 30 steps.
 two = X.select("open", pl.col("volume") / 10_000).select(pl.all() - pl.all().mean())
 standardised = two.select(pl.all() / pl.all().std(ddof=0))
 start = np.array([0, 0.4])

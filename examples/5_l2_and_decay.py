@@ -1,4 +1,4 @@
-"""An L2 penalty shrinks the weights, and a decaying rate lets noisy steps settle."""
+"""An L2 penalty shrinks the coefficients, and a decaying rate lets noisy steps settle."""
 
 import numpy as np
 from matplotlib import pyplot as plt
@@ -10,7 +10,7 @@ X, y = load_diabetes(return_X_y=True)
 X, y = gdcore.StandardScaler().fit_transform(X), (y - y.mean()) / y.std()
 
 sizes = [np.linalg.norm(gdcore.LinearRegression(l2=l2).fit(X, y).coef_) for l2 in (0, 0.1, 1)]
-print("Length of the weights at l2 = 0, 0.1 and 1:", np.round(sizes, 2))
+print("Length of the coefficients at l2 = 0, 0.1 and 1:", np.round(sizes, 2))
 
 minimum = gdcore.LinearRegression(l2=0.1).fit(X, y).history_.loss[-1]
 print(f"At l2=0.1 the lowest loss is {minimum:.3f}")

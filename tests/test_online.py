@@ -262,5 +262,5 @@ def test_a_tiny_first_batch_is_not_taken_for_sorted_rows(rng):
 @pytest.mark.parametrize("smooth", [True, [0]])
 def test_curves_need_a_large_first_batch(smooth):
     X, y = made_up(30, 3)
-    with pytest.raises(ValueError, match="30 rows are too few"):
+    with pytest.warns(UserWarning, match="30 rows are too few"):
         LogisticRegression(smooth=smooth).partial_fit(X, y)

@@ -150,3 +150,9 @@ def test_a_fit_reads_the_cache_without_polars_and_writes_no_second_copy(text, tm
     if not text:
         scaled = np.vstack([X for X, _ in gdcore.StandardScaler().fit_transform(stream).parts()])
         np.testing.assert_allclose(scaled.std(axis=0), 1)
+
+
+def test_a_dropped_column_of_weights_is_explained(tmp_path):
+    stream = gdcore.scan_table(write(tmp_path, table(0).with_columns(w=1.0)), target="y", drop="w")
+    with pytest.raises(ValueError, match="If it is in drop=, take it out"):
+        LinearRegression().fit(stream, sample_weight="w")

@@ -46,9 +46,9 @@ def counted_work():
 
         patch.setattr(owner, name, counting)
 
-    def create(passes, X, loss, outputs, arithmetic, labelling, *rest, create=Passes.__init__):
-        create(passes, X, loss, outputs, arithmetic, labelling, *rest)
-        passes.cost = getattr(X, "cells", X.shape[0]) * outputs * (labelling.fold_fits or 1)
+    def create(passes, X, loss, outputs, arithmetic, inputs, *rest, create=Passes.__init__):
+        create(passes, X, loss, outputs, arithmetic, inputs, *rest)
+        passes.cost = getattr(X, "cells", X.shape[0]) * outputs * (inputs.fold_fits or 1)
         cells.append(passes.cost)
 
     def ascend(*arguments, ascend=_native.f64.ascend_dual):

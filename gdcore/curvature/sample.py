@@ -140,7 +140,7 @@ class Sample:
         return (
             self.objective
             if self.sampling_weights is None
-            else self.objective.but(blocks=MemorySource(self._reweighted))
+            else self.objective.replaced(blocks=MemorySource(self._reweighted))
         )
 
     def scores(self, parameters: np.ndarray) -> np.ndarray:

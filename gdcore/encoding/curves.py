@@ -10,7 +10,8 @@ from scipy import sparse
 from gdcore._native import scans
 from gdcore.encoding.numbering import totals
 from gdcore.encoding.parts import Part, input_columns
-from gdcore.encoding.terms import NOT_SPARSE, Curve, Terms, pieces_of
+from gdcore.encoding.term import Curve, pieces_of
+from gdcore.encoding.terms import NOT_SPARSE, Terms
 from gdcore.sources.source import Source
 
 MOST_PIECES, FEWEST_PIECES = 32, 4

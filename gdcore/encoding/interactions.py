@@ -13,7 +13,8 @@ from scipy.sparse.linalg import lsqr
 from gdcore.encoding.levels import MOST_LEVELS
 from gdcore.encoding.numbering import number
 from gdcore.encoding.parts import Part, input_columns
-from gdcore.encoding.terms import Interaction, Terms, pair_keys
+from gdcore.encoding.term import Interaction, pair_keys
+from gdcore.encoding.terms import Terms
 from gdcore.matrices.moments import Moments
 from gdcore.sources.source import Source
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from gdcore.encoding.arrays import as_weights
-from gdcore.encoding.frames import Table, as_table, float_type, series_at
+from gdcore.encoding.frames import Table, as_table, float_type, names_of, series_at
 from gdcore.encoding.series import Series
 from gdcore.encoding.targets import Labels, as_targets, read_labels
 from gdcore.encoding.terms import Terms
@@ -146,6 +146,11 @@ def _stream_parts(stream: Stream, weights: Any, mixed: bool, needs_y: str | None
         for X, y in as_stored(stream).parts():
             if needs_y and y is None:
                 raise ValueError(f"{needs_y} needs a target, but the stream was opened with target=None.")
+            if isinstance(weights, str) and weights not in (names_of(as_table(X, mixed)) or ()):
+                raise ValueError(
+                    f"sample_weight is {weights!r}, but the stream yields no such column. If it is in drop=, take it "
+                    "out: a column of weights is never used as a feature."
+                )
             stop = start + X.shape[0]
             own = weights[start:stop] if isinstance(weights, np.ndarray) else weights
             yield Part.of(X, y if needs_y else None, own, start, mixed)

@@ -17,7 +17,8 @@ from gdcore.encoding.levels import Level, Tally, check_level_count, level_proble
 from gdcore.encoding.messages import listed, warn
 from gdcore.encoding.parts import Part, input_columns
 from gdcore.encoding.series import Frame
-from gdcore.encoding.terms import NOT_NUMBERS, NOT_SPARSE, Term, Terms, as_sparse
+from gdcore.encoding.term import NOT_NUMBERS, Term
+from gdcore.encoding.terms import NOT_SPARSE, Terms, as_sparse
 from gdcore.sources.source import Source
 from gdcore.sources.stream import StreamSource
 

@@ -18,7 +18,7 @@ from gdcore._native import SCORES
 from gdcore.matrices.coded import Coded
 from gdcore.matrices.matrix import Matrix, Partition
 from gdcore.matrices.moments import Moments
-from gdcore.matrices.passes import DOUBLE, Arithmetic, Labelling, Passes
+from gdcore.matrices.passes import DOUBLE, Arithmetic, Passes, RowInputs
 from gdcore.matrices.sparse import Sparse
 
 
@@ -95,8 +95,8 @@ class Curved(Matrix):
     def serial(self) -> Curved:
         return Curved(self.stored.serial(), self.bases)
 
-    def passes(self, loss: Any, arithmetic: Arithmetic, labelling: Labelling, batch_rows: int = 0) -> Passes:
-        return CurvedPasses(self, loss, loss.outputs, arithmetic, labelling)
+    def passes(self, loss: Any, arithmetic: Arithmetic, inputs: RowInputs, batch_rows: int = 0) -> Passes:
+        return CurvedPasses(self, loss, loss.outputs, arithmetic, inputs)
 
     def scores(self, parameters: np.ndarray, arithmetic: Arithmetic = DOUBLE) -> np.ndarray:
         return self.stored.scores(self.bases.inward(parameters), self.bases.stored_arithmetic(arithmetic))
@@ -201,8 +201,8 @@ class Curved(Matrix):
 class CurvedPasses(Passes):
     """Passes over the stored columns, which take and give the parameters of the bases."""
 
-    def __init__(self, X: Curved, loss: Any, outputs: int, arithmetic: Arithmetic, labelling: Labelling) -> None:
-        super().__init__(X.stored, loss, outputs, X.bases.stored_arithmetic(arithmetic), labelling)
+    def __init__(self, X: Curved, loss: Any, outputs: int, arithmetic: Arithmetic, inputs: RowInputs) -> None:
+        super().__init__(X.stored, loss, outputs, X.bases.stored_arithmetic(arithmetic), inputs)
         self._bases = X.bases
 
     def sums(self, parameters: np.ndarray) -> tuple[float, np.ndarray]:

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from gdcore import _native
 from gdcore.matrices.moments import Moments
-from gdcore.matrices.passes import DOUBLE, Arithmetic, ColumnPasses, Labelling, Passes, times_columns
+from gdcore.matrices.passes import DOUBLE, Arithmetic, ColumnPasses, Passes, RowInputs, times_columns
 
 NO_COLUMNS = np.empty(0, np.intp)
 
@@ -73,11 +73,11 @@ class Matrix(ABC):
             self._rows[kernels] = self._view(kernels)
         return kernels, self._rows[kernels]
 
-    def passes(self, loss: Any, arithmetic: Arithmetic, labelling: Labelling, batch_rows: int = 0) -> Passes:
-        by_column = self.goes_by_column(loss.outputs * (labelling.fold_fits or 1), arithmetic, labelling.fold_fits)
-        if by_column and labelling.y is not None and not batch_rows:
-            return ColumnPasses(self, loss, arithmetic, labelling)
-        return Passes(self, loss, loss.outputs, arithmetic, labelling, batch_rows)
+    def passes(self, loss: Any, arithmetic: Arithmetic, inputs: RowInputs, batch_rows: int = 0) -> Passes:
+        by_column = self.goes_by_column(loss.outputs * (inputs.fold_fits or 1), arithmetic, inputs.fold_fits)
+        if by_column and inputs.y is not None and not batch_rows:
+            return ColumnPasses(self, loss, arithmetic, inputs)
+        return Passes(self, loss, loss.outputs, arithmetic, inputs, batch_rows)
 
     def expect_many_passes(self) -> None:  # noqa: B027
         """Make any index that speeds up later passes with one output. It serves all row weights, and is made once."""
@@ -102,17 +102,17 @@ class Matrix(ABC):
 
     def scores(self, parameters: np.ndarray, arithmetic: Arithmetic = DOUBLE) -> np.ndarray:
         """Return the linear predictors, ``(X, 1) @ parameters.T``."""
-        return Passes(self, None, len(parameters), arithmetic, Labelling()).predict(parameters)[0]
+        return Passes(self, None, len(parameters), arithmetic, RowInputs()).predict(parameters)[0]
 
     def transpose_dot(self, factors: np.ndarray, arithmetic: Arithmetic = DOUBLE) -> np.ndarray:
         """``factors.T @ (X, 1)``"""
         if self.goes_by_column(factors.shape[1], arithmetic):
-            passes = Passes(self.transposed(arithmetic.shift), None, factors.shape[1], DOUBLE, Labelling())
+            passes = Passes(self.transposed(arithmetic.shift), None, factors.shape[1], DOUBLE, RowInputs())
             vectors = np.zeros((factors.shape[1], len(factors) + 1))
             vectors[:, :-1] = factors.T
             return times_columns(passes, vectors, factors.sum(axis=0))
         out = np.empty((factors.shape[1], self.shape[1] + 1))
-        passes = Passes(self, None, len(out), arithmetic, Labelling(factors))
+        passes = Passes(self, None, len(out), arithmetic, RowInputs(factors))
         passes.kernels.transpose_dot(passes.native, out)
         return out
 
@@ -136,7 +136,7 @@ class Matrix(ABC):
 
     def squared_lengths(self, factors: np.ndarray, arithmetic: Arithmetic) -> np.ndarray:
         """``1 + (X - shift) ** 2 @ factors``, to float32's digits."""
-        passes = Passes(self, None, 1, arithmetic, Labelling())
+        passes = Passes(self, None, 1, arithmetic, RowInputs())
         return passes.rank(np.zeros((1, len(factors) + 1)), factors, 1.0, 0)[0].astype(np.float64)
 
     def moments(self, weights: np.ndarray | None = None) -> Moments:

@@ -31,7 +31,7 @@ class Arithmetic:
 DOUBLE = Arithmetic(double=True)
 
 
-class Labelling(NamedTuple):
+class RowInputs(NamedTuple):
     """What the rows have besides their cells: targets, weights, offsets and folds."""
 
     y: np.ndarray | None = None  # int32 class numbers, or a column of floats for each output
@@ -45,17 +45,17 @@ class Passes:
     """The kernels' passes over one matrix. It holds their workspace, so only one thread may call it at a time."""
 
     def __init__(
-        self, X: Any, loss: Any, outputs: int, arithmetic: Arithmetic, labelling: Labelling, batch_rows: int = 0
+        self, X: Any, loss: Any, outputs: int, arithmetic: Arithmetic, inputs: RowInputs, batch_rows: int = 0
     ) -> None:
         self.kernels, rows = X.native(arithmetic.double)
-        outputs *= labelling.fold_fits or 1
+        outputs *= inputs.fold_fits or 1
         self._rows, self._loss, self._outputs = X.shape[0], loss, outputs
         self._dtype = np.float32 if X.single and not arithmetic.double else np.float64
-        if loss and labelling.y is not None and labelling.y.ndim == 2:  # the sigmoid takes only the last column
-            labelling = labelling._replace(y=labelling.y[:, -loss.outputs :])
+        if loss and inputs.y is not None and inputs.y.ndim == 2:  # the sigmoid takes only the last column
+            inputs = inputs._replace(y=inputs.y[:, -loss.outputs :])
         self.native = self.kernels.Pass(
             rows, outputs, X.threads, arithmetic.shift, arithmetic.folded, loss and loss.kernel(self.kernels),
-            *labelling, batch_rows,
+            *inputs, batch_rows,
         )  # fmt: skip
 
     def __len__(self) -> int:
@@ -116,7 +116,7 @@ class NoColumns:
 
 
 def passes_on_predictors(
-    transposed: Any, loss: Any, labelling: Labelling, parameters: np.ndarray
+    transposed: Any, loss: Any, inputs: RowInputs, parameters: np.ndarray
 ) -> tuple[Passes, np.ndarray]:
     """Compute ``X @ W.T`` from the transpose. Return passes that take it as their offsets, and the intercepts."""
     coefficients, rows = parameters[:, :-1], transposed.shape[1]
@@ -125,9 +125,9 @@ def passes_on_predictors(
         z = transposed.combine_rows(used, coefficients.take(used, 1))
     else:
         z = transposed.transpose_dot(coefficients.T)
-    if labelling.offsets is not None:
-        z[:, :rows] += labelling.offsets
-    passes = Passes(NoColumns(rows, transposed.threads), loss, loss.outputs, DOUBLE, labelling._replace(offsets=z))
+    if inputs.offsets is not None:
+        z[:, :rows] += inputs.offsets
+    passes = Passes(NoColumns(rows, transposed.threads), loss, loss.outputs, DOUBLE, inputs._replace(offsets=z))
     return passes, parameters[:, -1:].copy()
 
 
@@ -137,13 +137,13 @@ class ColumnPasses(Passes):
     The coefficients stream past while the linear predictors stay in cache, and those that are 0 cost nothing.
     """
 
-    def __init__(self, X: Any, loss: Any, arithmetic: Arithmetic, labelling: Labelling) -> None:
-        super().__init__(X, loss, loss.outputs, arithmetic, labelling)
-        self._transposed, self._labelling = X.transposed(arithmetic.shift), labelling
-        self._transposed_passes = Passes(self._transposed, None, self._outputs, DOUBLE, Labelling())
+    def __init__(self, X: Any, loss: Any, arithmetic: Arithmetic, inputs: RowInputs) -> None:
+        super().__init__(X, loss, loss.outputs, arithmetic, inputs)
+        self._transposed, self._inputs = X.transposed(arithmetic.shift), inputs
+        self._transposed_passes = Passes(self._transposed, None, self._outputs, DOUBLE, RowInputs())
 
     def _on_predictors(self, parameters: np.ndarray) -> tuple[Passes, np.ndarray]:
-        return passes_on_predictors(self._transposed, self._loss, self._labelling, parameters)
+        return passes_on_predictors(self._transposed, self._loss, self._inputs, parameters)
 
     def sums(self, parameters: np.ndarray) -> tuple[float, np.ndarray]:
         passes, intercepts = self._on_predictors(parameters)

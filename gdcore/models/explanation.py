@@ -12,7 +12,8 @@ import numpy as np
 from gdcore.encoding.encoder import MODEL_REMEDIES, checked_moments
 from gdcore.encoding.messages import listed
 from gdcore.encoding.parts import Part, open_parts
-from gdcore.encoding.terms import OFFSETS, Terms
+from gdcore.encoding.term import OFFSETS
+from gdcore.encoding.terms import Terms
 from gdcore.fitted import Fitted
 from gdcore.matrices import matrix_of
 from gdcore.models.parameters import offset_columns

@@ -32,7 +32,7 @@ def stepped_narrowly(training: Training, steps: DescentSettings) -> Fitted | Non
         return None
     (X, used), coef = narrowed, np.array(previous.coef, np.float64, ndmin=2, copy=None)
     X.csr.resize(len(block), X.shape[1] + 1)
-    data = objective.data.on(MemorySource(replace(block, X=Sparse(X.csr, X.threads))))
+    data = objective.data.with_blocks(MemorySource(replace(block, X=Sparse(X.csr, X.threads))))
     own, length = coef[:, used], np.zeros(len(coef))
     if penalty.l2:
         length = np.sqrt(np.maximum([row @ row - part @ part for row, part in zip(coef, own, strict=True)], 0))

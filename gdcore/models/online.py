@@ -40,9 +40,9 @@ def solved(
     weight, factors = context.earlier_weight + targets.weight, factors_of(model.penalty_factor, terms)
     if previous is None:
         if (terms.curves or is_automatic(model.smooth)) and targets.rows < FEWEST_ROWS_FOR_CURVES:
-            raise ValueError(
+            warn(
                 f"The first call of partial_fit sets the curves' knots and smoothness for good, and {targets.rows} "
-                f"rows are too few for that. Give it at least {FEWEST_ROWS_FOR_CURVES}, or leave out smooth=."
+                f"rows are too few for that. Start a new model with at least {FEWEST_ROWS_FOR_CURVES}."
             )
         penalty = model._penalty(data, terms, weight)
         objective = Objective(data, loss, penalty, bool(model.fit_intercept))
@@ -201,6 +201,6 @@ def _narrowed(data: Dataset, earlier: Earlier) -> tuple[Dataset, np.ndarray | sl
     if (block := data.blocks.in_memory()) is None:
         return data, slice(None)
     if block.X.has_quick_columns and earlier.centre is not None:  # the earlier rows were dense
-        return data.on(MemorySource(replace(block, X=Dense(block.X.to_array(), data.threads)))), slice(None)
+        return data.with_blocks(MemorySource(replace(block, X=Dense(block.X.to_array(), data.threads)))), slice(None)
     X, used = block.X.narrowed(earlier.core, USUAL_STEPS * data.outputs)
-    return data if X is block.X else data.on(MemorySource(replace(block, X=X))), used
+    return data if X is block.X else data.with_blocks(MemorySource(replace(block, X=X))), used

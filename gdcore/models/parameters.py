@@ -13,7 +13,8 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from gdcore.encoding.libraries import is_a
-from gdcore.encoding.terms import OFFSETS, Terms
+from gdcore.encoding.term import OFFSETS
+from gdcore.encoding.terms import Terms
 from gdcore.estimator import TableEstimator
 from gdcore.schedules import ReduceOnPlateau
 

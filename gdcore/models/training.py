@@ -76,7 +76,8 @@ def encode_rows(parts: Source[Part], encoder: Encoder, targets: Targets, context
     loss, totals, width = targets.loss, targets.totals, encoder.terms.width
     if loss.outputs * (width + 1) > MOST_PARAMETERS:
         raise ValueError(
-            f"{loss.outputs:,} outputs of {width:,} columns are more than the limit of {MOST_PARAMETERS:,} weights."
+            f"{loss.outputs:,} outputs of {width:,} columns have more than the limit of {MOST_PARAMETERS:,} "
+            "coefficients."
         )
     if encoder.trained is not None and totals is not None:
         loss, totals = replace(loss, outputs=int(encoder.trained.sum())), totals[encoder.trained]
@@ -155,7 +156,7 @@ class Validation:
         if not data.moments.finite:  # rows that were held out are named by their place in X
             checked_moments(training.objective.blocks, encoder.terms, MODEL_REMEDIES)
             checked_moments(data.blocks, encoder.terms, MODEL_REMEDIES, "X_val")
-        self._objective = Objective(data, loss, Penalty(), True).but(arithmetic=DOUBLE)
+        self._objective = Objective(data, loss, Penalty(), True).replaced(arithmetic=DOUBLE)
         self._training = training
         self._last: tuple[np.ndarray | None, float] = None, np.nan
 
@@ -268,10 +269,10 @@ def with_smoothness(options: Any, training: Training) -> tuple[Training, np.ndar
     mild = 1 / rows if is_searched(options.l1) or is_searched(options.l2) else 0.0  # until those are chosen
     if penalty or mild:  # a model with a penalty has a minimum, so each slope gets one row's worth, which has no units
         smoothing[[span.start for span in spans]] = [curve.variances[0] / rows for curve in terms.curves.values()]
-    trial = objective.under(replace(penalty, l2=penalty.l2 or mild, smoothing=smoothing))
+    trial = objective.with_penalty(replace(penalty, l2=penalty.l2 or mild, smoothing=smoothing))
     weight = targets.weight if targets.labels is None else rows  # the weights of rates are exposures, however small
     smoothing, near = smoothed(trial, [slice(span.start + 1, span.stop) for span in spans], weight)
-    return training._replace(objective=objective.under(replace(penalty, smoothing=smoothing))), near
+    return training._replace(objective=objective.with_penalty(replace(penalty, smoothing=smoothing))), near
 
 
 # The `tol` of the fits in a search, where it is "auto":

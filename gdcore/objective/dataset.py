@@ -44,7 +44,7 @@ class Dataset:
         )
         self.is_small = self.pass_seconds < SMALL_SECONDS
 
-    def on(self, blocks: Source[Block]) -> Dataset:
+    def with_blocks(self, blocks: Source[Block]) -> Dataset:
         """The same rows with other columns."""
         return Dataset(blocks, self.outputs, self.class_totals, self.soft, self._explain)
 

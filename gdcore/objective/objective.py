@@ -48,19 +48,19 @@ class Objective:
         self.free = ~np.zeros(data.columns + 1, bool)  # the parameters of a row that may move
         self.free[-1] = fit_intercept
 
-    def but(self, **changes: Any) -> Objective:
+    def replaced(self, **changes: Any) -> Objective:
         """Return a copy with these attributes replaced."""
         other = object.__new__(Objective)
         vars(other).update(vars(self), **changes)
         return other
 
-    def under(self, penalty: Penalty) -> Objective:
+    def with_penalty(self, penalty: Penalty) -> Objective:
         """The same loss and rows under another penalty, which spares the same columns."""
-        return self.but(penalty=replace(penalty, columns=self.data.columns))
+        return self.replaced(penalty=replace(penalty, columns=self.data.columns))
 
-    def on(self, data: Dataset) -> Objective:
+    def with_data(self, data: Dataset) -> Objective:
         """J on the same rows under other weights, such as a fold's. The centre and the null model stay."""
-        return self.but(data=data, blocks=data.blocks, _shares=self.free / data.extent.weight)
+        return self.replaced(data=data, blocks=data.blocks, _shares=self.free / data.extent.weight)
 
     def centred(self, wholly: bool | np.ndarray = False, among: bool | np.ndarray = True) -> Objective:
         """J with constant columns held still, and with those that lie far from 0 measured from their means.
@@ -241,4 +241,4 @@ def bounded(objective: Objective, *starts: np.ndarray) -> Objective:
     total = objective.blocks.reduce(lambda block: float(steepest(block).sum()), operator.add)
     mean = max(total / objective.data.extent.weight, LEAST_CURVATURE)
     blocks = objective.blocks.map(lambda block: block.weighted(steepest(block) / mean))
-    return objective.but(loss=Parabola(curvature=mean), blocks=blocks)
+    return objective.replaced(loss=Parabola(curvature=mean), blocks=blocks)

@@ -99,13 +99,13 @@ def _draw_coefficients(ax: Axes, strengths: np.ndarray, coef: Any, model: Any, c
     places = places[drawn]
     lines = coef[:, places].toarray().T * deviations[drawn, None]
     marks: list[Artist] = []
-    for rank, (place, weights) in enumerate(zip(places, lines, strict=True)):
+    for rank, (place, coefficients) in enumerate(zip(places, lines, strict=True)):
         output, column = divmod(int(place), len(names))
         if rank < NAMED_LINES:
             label = f"{names[column]} ({outputs[output]})" if coef.shape[1] > len(names) else names[column]
-            marks += ax.plot(strengths, weights, linewidth=1.2, label=label, zorder=3)
+            marks += ax.plot(strengths, coefficients, linewidth=1.2, label=label, zorder=3)
         else:
-            ax.plot(strengths, weights, color="0.75", linewidth=0.6)
+            ax.plot(strengths, coefficients, color="0.75", linewidth=0.6)
     if (seen := np.append(lines[:, strengths >= IN_VIEW * chosen], 0)).any():
         ax.set_ylim(seen.min() - np.ptp(seen) / 20, seen.max() + np.ptp(seen) / 20)
     ax.set_ylabel("weight" if moments is None else "standardised weight")

@@ -294,7 +294,7 @@ class Advice:
 
     def _standardised_rates(self, objective: Objective) -> tuple[float, float]:
         objective = objective.standardised()
-        objective = objective.but(arithmetic=Arithmetic(True, objective.centre))  # a row's length ignores a fold
+        objective = objective.replaced(arithmetic=Arithmetic(True, objective.centre))  # a row's length ignores a fold
         return self._rates(objective, textbook_scale(objective), centred=True)
 
     def _no_single_rate(self) -> str:

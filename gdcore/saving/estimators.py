@@ -12,7 +12,8 @@ from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
 from gdcore import _native
-from gdcore.encoding.terms import FEATURE, OFFSETS, Curve, Interaction, Terms
+from gdcore.encoding.term import FEATURE, OFFSETS, Curve, Interaction
+from gdcore.encoding.terms import Terms
 from gdcore.fitted import Fitted
 from gdcore.models import (
     GammaRegression,

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gdcore.encoding.terms import OFFSETS, Term, Terms
+from gdcore.encoding.term import OFFSETS, Term
+from gdcore.encoding.terms import Terms
 from gdcore.objective import Sigmoid, Softmax, Squared
 
 

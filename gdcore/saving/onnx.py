@@ -17,7 +17,8 @@ from sklearn.pipeline import Pipeline
 
 from gdcore.encoding.levels import PLAIN_WORDS, Level, level_of, plain_levels
 from gdcore.encoding.messages import warn
-from gdcore.encoding.terms import PAIR_BASE, Curve, Interaction, Terms
+from gdcore.encoding.term import PAIR_BASE, Curve, Interaction
+from gdcore.encoding.terms import Terms
 from gdcore.fitted import Fitted
 from gdcore.models.base import Model
 from gdcore.saving.estimators import foreign

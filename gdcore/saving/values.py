@@ -17,7 +17,8 @@ from scipy import sparse
 from sklearn import model_selection
 
 from gdcore import schedules
-from gdcore.encoding.terms import Curve, Interaction, Term, Terms
+from gdcore.encoding.term import Curve, Interaction, Term
+from gdcore.encoding.terms import Terms
 from gdcore.matrices import Moments
 from gdcore.objective import Sigmoid, Softmax, Squared, Tweedie
 from gdcore.reports import Diagnosis

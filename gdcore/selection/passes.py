@@ -32,8 +32,8 @@ class FoldedBlock:
         self, loss: Loss, arithmetic: Arithmetic, parameters: np.ndarray, table: np.ndarray, gradient: bool = True
     ) -> tuple[np.ndarray, np.ndarray]:
         if (fits := len(table)) not in self._passes:
-            labelling = self.block.labelling._replace(codes=self.codes, fold_fits=fits)
-            self._passes[fits] = self.block.X.passes(loss, arithmetic, labelling)
+            inputs = self.block.inputs._replace(codes=self.codes, fold_fits=fits)
+            self._passes[fits] = self.block.X.passes(loss, arithmetic, inputs)
         return self._passes[fits].fold_sums(parameters, table, gradient)
 
     def weighted(self, table_row: np.ndarray) -> Block:

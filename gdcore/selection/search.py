@@ -169,7 +169,7 @@ class Search:
             least = l1 * SCREENED_SPAN if isinstance(settings.l1, str) else min(settings.l1)
             # Each fold standardises by its own scales, so then no one threshold holds but 0.
             self._screened_for = least if whole.penalty.scales is None else 0.0
-            weakest = whole.under(replace(whole.penalty, l1=self._screened_for))
+            weakest = whole.with_penalty(replace(whole.penalty, l1=self._screened_for))
             smaller = screened(weakest, self._passes.emphasis, MOST_KEPT)
             objective, columns = smaller or (whole, np.arange(whole.data.columns))
         if len(columns) != len(self._columns):

@@ -60,7 +60,7 @@ def smoothed(objective: Objective, bends: Sequence[slice], weight: float) -> tup
     sample = None
     for fits in range(MOST_FITS):
         smoothing[places] = np.repeat(strengths, sizes)
-        current = centred.under(replace(penalty, smoothing=smoothing.copy()))
+        current = centred.with_penalty(replace(penalty, smoothing=smoothing.copy()))
         precision = Precision(min(FIT_ERROR / rows, FIRST_TOL) if fits else FIRST_TOL, polish=False, prove=False)
         state = default_solver(current, state, precision).finish(MOST_ITERATIONS)
         point = current.evaluate(state.about(centred.centre))

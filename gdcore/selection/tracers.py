@@ -87,7 +87,7 @@ class SharingTracer(Tracer):
     def start_from(self, parameters: list[np.ndarray]) -> None:
         shared, precision = self._passes.objective, self._precision._replace(prove=False)
         self._solvers = [
-            Newton(L1Model(shared.on(data), self._passes.hessian(fit)), start, precision)
+            Newton(L1Model(shared.with_data(data), self._passes.hessian(fit)), start, precision)
             for fit, (data, start) in enumerate(zip(self._data, parameters, strict=True))
         ]
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from gdcore._native import MEANS
 from gdcore.matrices import Arithmetic, Dense, Matrix, Moments, Passes
-from gdcore.matrices.passes import Labelling
+from gdcore.matrices.passes import RowInputs
 
 
 class Extent(NamedTuple):
@@ -69,13 +69,13 @@ class Block:
         return len(self) if self.weights is None else int(np.count_nonzero(self.weights))
 
     @property
-    def beside(self) -> tuple[np.ndarray | None, ...]:
+    def row_arrays(self) -> tuple[np.ndarray | None, ...]:
         """The targets, sample weights and offsets."""
         return self.y, self.weights, self.offsets
 
     @property
-    def labelling(self) -> Labelling:
-        return Labelling(self.y, self.weights, None if self.offsets is None else self.offsets[None])
+    def inputs(self) -> RowInputs:
+        return RowInputs(self.y, self.weights, None if self.offsets is None else self.offsets[None])
 
     def extent(self) -> Extent:
         weight, lightest = float(len(self)), 1.0
@@ -88,7 +88,7 @@ class Block:
         return self.X.moments(self.weights)
 
     def take(self, rows: np.ndarray | slice) -> Block:
-        y, weights, offsets = (None if values is None else values[rows] for values in self.beside)
+        y, weights, offsets = (None if values is None else values[rows] for values in self.row_arrays)
         return Block(self.X.take(rows), y, weights, self.start, offsets)
 
     def slices(self, size: int) -> Iterator[Block]:
@@ -105,7 +105,7 @@ class Block:
         """Return the kernels that pass over these rows. They are reused, with their memory, for equal arguments."""
         key = loss, arithmetic, batch_rows
         if self._last_passes is None or self._last_passes[0] != key:
-            self._last_passes = key, self.X.passes(loss, arithmetic, self.labelling, batch_rows)
+            self._last_passes = key, self.X.passes(loss, arithmetic, self.inputs, batch_rows)
         return self._last_passes[1]
 
     def curvatures(self, loss: Any, arithmetic: Arithmetic, parameters: np.ndarray, expected: bool) -> np.ndarray:
@@ -132,6 +132,6 @@ def stack(blocks: list[Block]) -> Block:
     """Join the rows of several blocks into one block."""
     y, weights, offsets = (
         None if arrays[0] is None else np.concatenate(arrays)
-        for arrays in zip(*(block.beside for block in blocks), strict=True)
+        for arrays in zip(*(block.row_arrays for block in blocks), strict=True)
     )
     return Block(blocks[0].X.stack([block.X for block in blocks[1:]]), y, weights, 0, offsets)

@@ -57,5 +57,5 @@ def _spooled(block: Block, spool: Spool) -> Callable[[], Block]:
     """
     arrays, rebuild = block.X.arrays()
     arrays, start = [spool.add(array) for array in arrays], block.start
-    y, weights, offsets = (None if array is None else spool.add(array) for array in block.beside)
+    y, weights, offsets = (None if array is None else spool.add(array) for array in block.row_arrays)
     return lambda: Block(rebuild(*arrays), y, weights, start, offsets)

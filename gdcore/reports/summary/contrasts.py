@@ -12,7 +12,8 @@ from scipy import sparse
 
 from gdcore.encoding.levels import Tally, level_of
 from gdcore.encoding.messages import listed
-from gdcore.encoding.terms import Curve, Interaction, Term, Terms
+from gdcore.encoding.term import Curve, Interaction, Term
+from gdcore.encoding.terms import Terms
 
 INTERCEPT = "intercept"
 OUTPUT = "output"  # the key of `reference` that chooses a class

@@ -11,7 +11,8 @@ from scipy import sparse, special
 from scipy.sparse import linalg
 
 from gdcore.curvature.factors import PivotedCholesky
-from gdcore.encoding.terms import Curve, Term, Terms
+from gdcore.encoding.term import Curve, Term
+from gdcore.encoding.terms import Terms
 from gdcore.objective import Loss
 from gdcore.reports.summary.contrasts import Contrasts, level_order
 from gdcore.reports.summary.covariance import Covariance, Errors

@@ -103,7 +103,7 @@ class Basis:
         self._weak = self._null = np.zeros((0, width))
         if is_refined:
             noise = cell_noise(objective.data.extent.example.epsilon) * objective.sizes
-            inverse = PseudoInverse(objective.but(loss=Squared(), free=moving), partition, noise)
+            inverse = PseudoInverse(objective.replaced(loss=Squared(), free=moving), partition, noise)
             self._strong, self._weak, self._null = inverse.directions()
         self.size, identity = len(self._strong) + len(self._weak), sparse.eye_array(width, format="csr")
         self.vectors = sparse.vstack([identity[self._strong], self._weak, identity[self.levels]], "csr")

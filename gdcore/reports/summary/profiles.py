@@ -11,7 +11,8 @@ from gdcore.encoding.curves import exposures
 from gdcore.encoding.frames import series_at
 from gdcore.encoding.numbering import totals
 from gdcore.encoding.parts import Part
-from gdcore.encoding.terms import NOT_NUMBERS, Terms
+from gdcore.encoding.term import NOT_NUMBERS
+from gdcore.encoding.terms import Terms
 from gdcore.sources.source import Source
 
 MOST_VALUES = 120  # a column with no more distinct values, such as an age in years, keeps them all

@@ -296,7 +296,7 @@ class Leverage:
         if len(groups) < 2:
             return max(int(nested.sum()) - 1, 0)
         nested[-1] = True
-        basis = Basis(rest.but(held=rest.held | ~nested), self._basis.partition, is_refined=True)
+        basis = Basis(rest.replaced(held=rest.held | ~nested), self._basis.partition, is_refined=True)
         return int(basis.vectors.shape[0]) - 1
 
     def clustered_meats(self, parameters: np.ndarray, clusters: Groups) -> list[Meat]:

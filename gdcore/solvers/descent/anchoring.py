@@ -49,7 +49,7 @@ class Anchoring:
         """Return the kernels' anchor for these rows, or None while the steps are plain."""
         if self._anchor is None:
             return None
-        passes = block.X.passes(self._objective.loss, self._objective.arithmetic, block.labelling, batch_size)
+        passes = block.X.passes(self._objective.loss, self._objective.arithmetic, block.inputs, batch_size)
         return passes.kernels.Anchor(passes.native, self._anchor, self._gradient)
 
     def end(self, loss: float, is_finished: bool) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gdcore.curvature.sample import Sample
-from gdcore.matrices.passes import Labelling, Passes
+from gdcore.matrices.passes import Passes, RowInputs
 from gdcore.objective import Objective
 from gdcore.schedules import ReduceOnPlateau, Schedule
 
@@ -69,8 +69,8 @@ def sharpness(sample: Sample, scale: np.ndarray, centred: bool) -> float:
     vector, product, factors = draws * (scale > 0), np.empty(width), np.empty((len(weights), 1))
     if not centred:  # the sign of a mean that is only rounding must not change the result
         vector[:-1] *= np.where(objective.centre < -1e-6 * np.sqrt(objective.spread), -1, 1)
-    predicting = Passes(X, None, 1, sample.exact, Labelling())
-    summing = Passes(X, None, 1, sample.exact, Labelling(factors))
+    predicting = Passes(X, None, 1, sample.exact, RowInputs())
+    summing = Passes(X, None, 1, sample.exact, RowInputs(factors))
     ridge = objective.penalty.curvature
     predicting.kernels.power_iteration(
         predicting.native, summing.native, factors, weights * objective.loss.curvature_bound, np.sqrt(scale),

@@ -13,7 +13,7 @@ import numpy as np
 
 from gdcore import _native
 from gdcore.matrices import DOUBLE, Dense
-from gdcore.matrices.passes import Labelling, Passes, times_columns
+from gdcore.matrices.passes import Passes, RowInputs, times_columns
 from gdcore.objective import Objective
 
 MOST_ROWS = 512  # the Gram matrix costs a plain step for about every 16 rows
@@ -49,7 +49,7 @@ class RowSpaceSteps:
         assert block is not None
         self._objective, self._block, self._stepper, self._arrays = objective, block, stepper, arrays
         self._columns = Dense(block.X.to_array().T, block.X.threads)  # a tall table, which the kernels read fastest
-        self._forming = Passes(self._columns, None, 2 * len(arrays[0]), DOUBLE, Labelling())
+        self._forming = Passes(self._columns, None, 2 * len(arrays[0]), DOUBLE, RowInputs())
         present = np.vstack(arrays)
         if memory is None:
             used = np.flatnonzero(present[:, :-1].any(axis=1))

@@ -26,7 +26,7 @@ def dual_start(objective: Objective, tol: float) -> np.ndarray:
     length = float(objective.spread.sum())
     if not penalty.is_isotropic or not 0 < loss.curvature_bound * length < MOST_CONDITION * penalty.l2 * len(block):
         return parameters
-    passes = Passes(block.X, loss, loss.outputs, objective.arithmetic, block.labelling, 1)
+    passes = Passes(block.X, loss, loss.outputs, objective.arithmetic, block.inputs, 1)
     parameters = parameters.copy()
     rate, constant = 1 / (penalty.l2 * data.extent.weight), CONSTANT * length * objective.fit_intercept
     passes.kernels.ascend_dual(passes.native, rate, loss.curvature_bound, constant, MARGIN * tol, parameters)

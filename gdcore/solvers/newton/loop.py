@@ -177,7 +177,7 @@ class Newton(Optimiser):
 
     def follow(self, penalty: Penalty, iterations: int) -> Evaluations[np.ndarray]:
         """Go on to the minimum under another penalty, and return its parameters."""
-        old, self.objective, self.verdict = self.objective, self.objective.under(penalty), None
+        old, self.objective, self.verdict = self.objective, self.objective.with_penalty(penalty), None
         self._model.use(self.objective)
         if self._point is not None:
             self._move_to(self.objective.repenalised(self._point, old.penalty))

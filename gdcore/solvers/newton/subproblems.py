@@ -15,7 +15,7 @@ from gdcore._native import MEANS
 from gdcore.curvature.factors import Cholesky
 from gdcore.curvature.sample import Sample
 from gdcore.curvature.schur import Arrowhead, sum_over_pairs
-from gdcore.matrices.passes import Labelling, passes_on_predictors
+from gdcore.matrices.passes import RowInputs, passes_on_predictors
 from gdcore.objective import Squared, move_origin
 from gdcore.objective.penalty import least_subgradient
 from gdcore.solvers.newton.proof import Kept
@@ -112,7 +112,7 @@ class ColumnSubproblem:
         loss, transposed = sample.objective.loss, sample.block.X.transposed(sample.exact.shift)
         self._transposed, self._means = transposed, None
         self.choose(places)
-        passes, intercepts = passes_on_predictors(transposed.serial(), loss, sample.block.labelling, parameters)
+        passes, intercepts = passes_on_predictors(transposed.serial(), loss, sample.block.inputs, parameters)
         if loss.is_coupled:
             self._means = np.ascontiguousarray(passes.predict(intercepts, MEANS)[0].T)
             self._masses = self._means * sample.weights
@@ -164,8 +164,8 @@ class ProductSubproblem:
     def __init__(self, sample: Sample, parameters: np.ndarray, places: np.ndarray, kept: Kept | None) -> None:
         X, shares, outputs = sample.block.X, sample.sampling_weights if kept is None else kept, len(parameters)
         masses = sample.curvatures(parameters)[0] * (1 if shares is None else shares)
-        labelling = Labelling(np.zeros((len(masses), outputs)), masses * outputs / 2)
-        self._passes, moments = X.passes(Squared(outputs), sample.exact, labelling), X.moments(masses)
+        inputs = RowInputs(np.zeros((len(masses), outputs)), masses * outputs / 2)
+        self._passes, moments = X.passes(Squared(outputs), sample.exact, inputs), X.moments(masses)
         means, centres = moments.mean - sample.objective.centre, sample.objective.fit_intercept
         self._means, self._mass = np.append(means * centres, 0), moments.weight + 1e-150
         self._diagonal = np.append(moments.variance + (0 if centres else means**2), 1) * self._mass + 1e-150

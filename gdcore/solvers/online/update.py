@@ -40,6 +40,8 @@ class Update:
     Newton's steps. Otherwise the curvature along the last step sets their length, by the rule of Barzilai and Borwein.
     """
 
+    _squares: np.ndarray  # the batch's part of the diagonal, from `_measure`
+
     def __init__(self, earlier: Earlier, data: Dataset, used: np.ndarray | slice, loss: Loss, intercept: bool) -> None:
         self._earlier, self._data, self._used, self._loss, self._has_intercept = earlier, data, used, loss, intercept
         self._places = used if isinstance(used, slice) else np.append(used, -1)
