@@ -107,6 +107,8 @@ class Sparse(Matrix):
         return self.csr[:, [index]].toarray()[:, 0]
 
     def cluster_sums(self, clusters: np.ndarray, count: int, factors: np.ndarray) -> list[Any]:
+        if count * self.shape[1] <= self.cells:  # so dense sums are no larger than the rows
+            return super().cluster_sums(clusters, count, factors)
         return [summing_matrix(clusters, count, row).tocsr() @ self.csr for row in factors]
 
     def to_array(self) -> np.ndarray:
