@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+# By whether it is a loss, and whether the data are synthetic:
+COLOURS = {(False, False): "#3274a1", (False, True): "#a9bccb", (True, False): "#c8553d", (True, True): "#e3b0a4"}
+
 
 @dataclass
 class Result:
@@ -53,7 +56,7 @@ def draw(results: list[Result], path: str) -> None:
     results = sorted(results, key=lambda result: (not result.is_synthetic, result.ratio))
     figure = Figure(figsize=(8, 0.23 * len(results) + 0.6), layout="constrained")
     ax = figure.subplots()
-    colours = ["#a9bccb" if r.is_synthetic else "#3274a1" for r in results]
+    colours = [COLOURS[r.ratio < 1, r.is_synthetic] for r in results]
     ax.barh([r.headline for r in results], [r.ratio - 1 for r in results], left=1, color=colours)
     for place, r in enumerate(results):
         ratio = f"{r.ratio:.0f}" if r.ratio >= 10 else f"{r.ratio:.2g}"

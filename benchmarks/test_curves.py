@@ -17,9 +17,8 @@ MOST_TIMES_PLAIN = 6
 
 def claims() -> tuple[Any, np.ndarray]:
     X, outcomes = datasets.policies()
-    return X.astype(dict.fromkeys(NUMBERS, float)).assign(years=outcomes["Exposure"]), outcomes["ClaimNb"].to_numpy(
-        float
-    )
+    X = X.astype(dict.fromkeys(NUMBERS, float)).assign(years=outcomes["Exposure"])
+    return X, outcomes["ClaimNb"].to_numpy(float)
 
 
 def test_against_a_plain_fit(race: Any) -> None:
@@ -45,9 +44,8 @@ def test_against_superglm(race: Any) -> None:
         fitted[:] = [model.fit_reml(table, y, offset=offsets)]
 
     theirs()  # which compiles its loops
-    result = race(
-        f"five curves by REML, {len(y):,} policies", lambda: ours.fit(X, y), {"superglm": theirs}, target=5, rounds=3
-    )
+    work, headline = f"five curves by REML, {len(y):,} policies", "Poisson with five curves, policies (frame)"
+    result = race(work, lambda: ours.fit(X, y), {"superglm": theirs}, target=5, rounds=3, headline=headline)
     deviances = [
         mean_poisson_deviance(y, means) for means in (ours.predict(X), fitted[0].predict(table, offset=offsets))
     ]

@@ -1,4 +1,4 @@
-"""Single L2 fits on the newsgroups in two halves, against LIBLINEAR on a problem that it has already converted."""
+"""Single L2 fits of the newsgroups and a tiny table, against LIBLINEAR on a problem that it has already converted."""
 
 from __future__ import annotations
 
@@ -52,3 +52,11 @@ def test_halves(race: Any, cells: str, C: float, solver: str) -> None:
     peers = {f"LIBLINEAR {solver} -e {tol:g} (gap {peer_gap:.0e})": partial(train, tol)}
     result = race(work, lambda: ours.fit(X, y), peers, target=1.5, rounds=3, headline=work)
     result.notes += [f"gap {gap:.0e}", extra_memory(lambda: ours.fit(X, y), X)]
+
+
+def test_a_tiny_table(race: Any) -> None:
+    X, y = datasets.made_up(200, 5, dtype=np.float64)
+    ours, problem = gdcore.LogisticRegression(), liblinear.problem(y, sparse.csr_matrix(X))
+    peers = {"LIBLINEAR": partial(liblinear.train, problem, "-s 0 -e 1e-4 -q")}
+    work = "logistic, 200 x 5"
+    race(work, lambda: ours.fit(X, y), peers, rounds=15, headline=f"{work} (synthetic)")
