@@ -32,7 +32,7 @@ from gdcore.threads import thread_count as _thread_count
 from gdcore.transformers.pca import PCA
 from gdcore.transformers.scalers import MinMaxScaler, StandardScaler
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 
 __all__ = [
     "PCA",
