@@ -15,7 +15,6 @@ from sklearn.utils import Tags
 from gdcore._native import MEANS
 from gdcore.encoding.encoder import MODEL_REMEDIES, Encoder
 from gdcore.encoding.frames import Table, as_table
-from gdcore.encoding.groups import read_clusters
 from gdcore.encoding.messages import warn
 from gdcore.encoding.parts import Part, is_dask, map_rows, open_parts, threads_for
 from gdcore.encoding.schema import Choices, keep_terms, learn_terms, with_new_levels
@@ -35,6 +34,7 @@ from gdcore.models.parameters import (
     is_searched,
     offset_columns,
 )
+from gdcore.models.summarising import summarise
 from gdcore.models.training import (
     Context,
     Targets,
@@ -50,10 +50,7 @@ from gdcore.models.training import (
 from gdcore.objective import Dataset, Loss, Objective, Penalty
 from gdcore.progress import load_with_bar
 from gdcore.reports import Diagnosis
-from gdcore.reports.summary.inference import Inference, obstacle, without_data
-from gdcore.reports.summary.information import default_absorbed
-from gdcore.reports.summary.request import Request, absorbed_columns
-from gdcore.reports.summary.sandwich import check_affordable
+from gdcore.reports.summary.request import Request
 from gdcore.reports.summary.table import Summary
 from gdcore.reports.verdicts import diagnose
 from gdcore.schedules import ReduceOnPlateau
@@ -560,45 +557,15 @@ class Model(TableEstimator):
         ('city=Oslo', 9.0, 2.666667)
         """
         fitted, target = self._fitted, y if isinstance(y, str) else getattr(y, "name", None)
-        # Tweedie's dispersion is estimated at every power, even at Poisson's.
-        has_dispersion = fitted.loss.has_dispersion or "power" in self.get_params()
         request = Request(
-            type(self).__name__, fitted, bool(self.fit_intercept), has_dispersion, cov, cluster is not None, level,
-            {} if reference is None else reference, target,
-        )  # fmt: skip
-        reason = obstacle(request, bool(self.early_stopping))
-        if absorb is not None:
-            request = replace(request, absorbed=absorbed_columns(absorb, fitted.terms))
-        elif X is not None and not (reason or fitted.loss.is_coupled):
-            request = replace(request, absorbed=default_absorbed(fitted.terms))
-        if X is None:
-            if not (y is None and sample_weight is None and request.errors == "classical"):
-                raise ValueError(
-                    "y, sample_weight, cov and cluster need X. Pass the data that the model was fitted to."
-                )
-            return without_data(request, reason)
-        request.terms(), request.outputs()  # a wrong reference is refused before any row is read
-        partition = None if reason else request.partition()
-        with serial_blas():
-            parts = self._open(X, y, sample_weight, fitted.target_names)
-            request = replace(request, parts=parts)
-            clusters = []
-            if cluster is not None and partition is not None:
-                clusters = read_clusters(cluster, X, parts)
-                for way in clusters:
-                    check_affordable(way, fitted.loss.outputs * (partition.size + 1))
-            context = Context(fitted)
-            targets = self._find_targets(parts, context)
-            if not targets.weight:
-                raise ValueError("The rows' weights must not all be zero.")
-            encoder = replace(self._encoder(X, fitted.terms, targets, context), order="F", scale=1.0)
-            data, loss = encode_rows(parts, encoder, targets, context)
-            scales = data.scales if self.standardize else None
-            penalty = Penalty(fitted.l2, fitted.l1, factors_of(self.penalty_factor, fitted.terms), scales)
-            if fitted.smoothing is not None:
-                penalty = replace(penalty, smoothing=fitted.smoothing / fitted.weight_seen)
-            inference = Inference(request, Objective(data, loss, penalty, request.has_intercept), encoder)
-            if partition is None:
-                return inference.estimates_alone(str(reason))
-            tol = DEFAULT_TOL if self.tol is None or isinstance(self.tol, str) else float(self.tol)
-            return inference.with_errors(partition, tol, clusters)
+            owner=type(self).__name__,
+            fitted=fitted,
+            has_intercept=bool(self.fit_intercept),
+            has_dispersion=fitted.loss.has_dispersion or "power" in self.get_params(),  # Tweedie has one at power 1 too
+            cov=cov,
+            is_clustered=cluster is not None,
+            level=level,
+            reference={} if reference is None else reference,
+            target=target,
+        )
+        return summarise(self, request, X, y, sample_weight, cluster, absorb)
