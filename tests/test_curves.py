@@ -368,3 +368,28 @@ def test_counts_of_identical_rows_and_shares_of_trials_give_the_curve_of_the_row
     counted = np.vstack([ages, ages]), np.arange(60) < 30, np.append(events, 400 - events)
     for rows in (counted, (ages, events / 400, np.full(30, 400))):
         np.testing.assert_allclose(LogisticRegression(smooth=True).fit(*rows).predict_proba(ages), expected, rtol=0.03)
+
+
+@pytest.mark.parametrize("scale", [1, 3, 3000])
+@pytest.mark.parametrize("kind", [LinearRegression, LogisticRegression, PoissonRegression])
+def test_unequal_survey_weights_do_not_pass_noise_off_as_bends(kind, scale):
+    freedoms = []
+    for rng in map(np.random.default_rng, range(5)):
+        X, y, weights = rng.random((2000, 1)), (rng.random(2000) < 0.2) * 1, scale * rng.lognormal(0, 1.2, 2000)
+        freedoms.append(kind(l2=0, smooth=True).fit(X, y, weights).summary(X, y, weights, cov="robust").curves["x0"])
+    assert np.mean(freedoms) < 2
+
+
+def test_counts_of_identical_rows_give_the_poisson_curve_of_those_rows(rng):
+    ages = rng.integers(18, 80, 20_000)
+    rows = np.column_stack([ages, rng.poisson(np.exp(np.sin(ages / 8) / 2 - 2))])
+    distinct, counts = np.unique(rows, axis=0, return_counts=True)
+    raw = PoissonRegression(smooth=True).fit(rows[:, :1], rows[:, 1])
+    counted = PoissonRegression(smooth=True).fit(distinct[:, :1], distinct[:, 1], counts)
+    np.testing.assert_allclose(counted.predict(distinct[:, :1]), raw.predict(distinct[:, :1]), rtol=0.02)
+
+
+def test_a_summary_says_when_a_curve_separates_the_classes(rng):
+    X = rng.standard_normal((2000, 1))
+    y = abs(X[:, 0]) > 1
+    assert "all but separated" in str(LogisticRegression(l2=0, smooth=True).fit(X, y).summary(X, y))

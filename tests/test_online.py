@@ -264,3 +264,13 @@ def test_curves_need_a_large_first_batch(smooth):
     X, y = made_up(30, 3)
     with pytest.warns(UserWarning, match="30 rows are too few"):
         LogisticRegression(smooth=smooth).partial_fit(X, y)
+
+
+def test_a_column_that_only_the_first_fit_had_keeps_its_coefficient(rng):
+    """Standardised, its penalty falls as rows arrive, and they show nothing of its curvature."""
+    X = np.column_stack([rng.standard_normal(20_000), np.arange(20_000) < 4])
+    y = (X[:, 0] + rng.logistic(size=20_000) > 0) | (X[:, 1] > 0)
+    model = LogisticRegression(l1=[2e-3, 1e-3], standardize=True).fit(X[:2000], y[:2000])
+    in_batches(model, X, y, 1000, 2000)
+    whole = LogisticRegression(l1=model.l1_, standardize=True).fit(X, y)
+    assert model.coef_[0, 1] == pytest.approx(whole.coef_[0, 1], abs=2)

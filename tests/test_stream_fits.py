@@ -156,3 +156,13 @@ def test_a_dropped_column_of_weights_is_explained(tmp_path):
     stream = gdcore.scan_table(write(tmp_path, table(0).with_columns(w=1.0)), target="y", drop="w")
     with pytest.raises(ValueError, match="If it is in drop=, take it out"):
         LinearRegression().fit(stream, sample_weight="w")
+
+
+@pytest.mark.parametrize("spelling", ["{}.0", "0{}"])
+def test_a_dropped_column_of_clusters_may_spell_its_numbers_in_two_ways(tmp_path, spelling):
+    frame, clinics = table(0, 2000), np.arange(2000) % 9
+    spelt = [spelling.format(k) if row >= 1000 else str(k) for row, k in enumerate(clinics)]
+    stream = gdcore.scan_table(write(tmp_path, frame.with_columns(clinic=pl.Series(spelt)), 2), "y", drop="clinic")
+    model = LinearRegression().fit(stream)
+    expected = model.summary(frame, "y", cluster=clinics).table["std_error"]
+    np.testing.assert_allclose(model.summary(stream, cluster="clinic").table["std_error"], expected)

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdcore.encoding.levels import Level, level_names
-from gdcore.encoding.numbering import Numbered, number
+from gdcore.encoding.levels import Level, level_names, plain_levels
+from gdcore.encoding.numbering import Numbered, number, objects
 from gdcore.encoding.parts import Part, check_dask_order, check_indexes, column_of, is_dask
 from gdcore.encoding.targets import as_targets
 from gdcore.sources.source import Source
 from gdcore.streams.stream import Stream
+
+NUMBER = re.compile(r"[+-]?\d+(\.\d*)?")
 
 
 class Groups(NamedTuple):
@@ -75,4 +78,14 @@ def read_groups(groups: Any, X: Any, parts: Source[Part], option: str) -> Groups
             row = sum(map(len, codes)) + int(np.argmax(piece.codes == names.index(None)))
             raise ValueError(f"{option} is missing in row {row:,}. Give such rows a label, or fit without them.")
         codes.append(piece.look_up(np.array([numbers.setdefault(name, len(numbers)) for name in names], np.int32)))
-    return Groups(np.concatenate(codes), len(numbers))
+    found = Groups(np.concatenate(codes), len(numbers))
+    return _by_value(found, list(numbers)) if isinstance(X, Stream) and isinstance(groups, str) else found
+
+
+def _by_value(groups: Groups, names: list[Level]) -> Groups:
+    """Join the groups that spell one number, if all are numbers. A column that a stream drops is read as text."""
+    if not all(NUMBER.fullmatch(str(name)) for name in names):
+        return groups
+    plain = plain_levels(names)
+    values, codes, _ = number(objects([plain.get(name, name) for name in names]))
+    return Groups(codes.astype(np.int32)[groups.codes], len(values))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -24,6 +23,7 @@ from gdcore.progress import progress_bar
 from gdcore.reports import Diagnosis, DivergenceError
 from gdcore.reports.separation import separating_columns
 from gdcore.selection.folds import NO_FOLDS, folds_of
+from gdcore.selection.noise import Weights
 from gdcore.selection.path import Path
 from gdcore.selection.search import Search, Settings, Strengths
 from gdcore.selection.smoothness import smoothed
@@ -241,21 +241,9 @@ def _overwrite(parameters: np.ndarray, coef: Any, intercept: Any, fit_intercept:
         parameters[:, -1] = 0
 
 
-def _effective_rows(data: Dataset, targets: Targets) -> float:
-    """The number of unweighted rows that would tell as much as these.
-
-    A sample weight counts observations, but however small it is, its row is one. A class's weight adds none.
-    """
-    squares = data.blocks.reduce(lambda block: float(np.square(block.row_weights, dtype=float).sum()), operator.add)
-    counted = targets.weight
-    if targets.class_weights is not None and targets.totals is not None:
-        counted /= targets.totals / targets.weight @ targets.class_weights
-    return float(max(counted, data.extent.weight**2 / squares))
-
-
 def with_smoothness(options: Any, training: Training) -> tuple[Training, np.ndarray | None]:
     """The problem with each curve's smoothness chosen, and a start for it. With no curves there is no such start."""
-    terms, objective, targets = training.encoder.terms, training.objective, training.targets
+    terms, objective = training.encoder.terms, training.objective
     if not terms.curves:
         return training, None
     moments = objective.data.moments
@@ -264,14 +252,13 @@ def with_smoothness(options: Any, training: Training) -> tuple[Training, np.ndar
             "A curve does not pass through the origin, so it needs an intercept, a categorical column or a constant "
             "one to set its height. Leave out fit_intercept=False, or smooth=."
         )
-    rows = _effective_rows(objective.data, targets)
+    weights = Weights.of(objective.data, training.encoder.scale, training.targets.class_weights)
     penalty, smoothing, spans = objective.penalty, np.zeros(terms.width), list(map(terms.span, terms.curves))
-    mild = 1 / rows if is_searched(options.l1) or is_searched(options.l2) else 0.0  # until those are chosen
+    mild = 1 / weights.most if is_searched(options.l1) or is_searched(options.l2) else 0.0  # until those are chosen
     if penalty or mild:  # a model with a penalty has a minimum, so each slope gets one row's worth, which has no units
-        smoothing[[span.start for span in spans]] = [curve.variances[0] / rows for curve in terms.curves.values()]
+        smoothing[[span.start for span in spans]] = [c.variances[0] / weights.most for c in terms.curves.values()]
     trial = objective.with_penalty(replace(penalty, l2=penalty.l2 or mild, smoothing=smoothing))
-    weight = targets.weight if targets.labels is None else rows  # the weights of rates are exposures, however small
-    smoothing, near = smoothed(trial, [slice(span.start + 1, span.stop) for span in spans], weight)
+    smoothing, near = smoothed(trial, [slice(span.start + 1, span.stop) for span in spans], weights)
     return training._replace(objective=objective.with_penalty(replace(penalty, smoothing=smoothing))), near
 
 

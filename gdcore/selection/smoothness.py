@@ -12,21 +12,19 @@ the strengths stay as they are.
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from gdcore._native import MEANS
 from gdcore.curvature.factors import NO_CURVATURE, Cholesky
 from gdcore.curvature.sample import Sample
 from gdcore.matrices import Partition
-from gdcore.objective import Dataset, Objective, Point, move_origin
+from gdcore.objective import Objective, Point, move_origin
+from gdcore.selection.noise import Weights, noise_of
 from gdcore.solvers.default import default_solver
 from gdcore.solvers.newton.model import REDRAW_UNEVENNESS
 from gdcore.solvers.solver import Precision, State
-from gdcore.sources.block import Block
 
 GRID = 10.0 ** np.linspace(-12, 4, 321)  # of strengths, as shares of the rows' total curvature. The last is a line
 FIRST_STRENGTH = 1e-4  # likewise: about ten degrees of freedom
@@ -36,25 +34,18 @@ UNDAMPED_FITS = 6  # later changes are halved again and again, since curvature m
 SETTLED = 0.25  # degrees of freedom, by which no curve changes
 FIRST_TOL = 1e-3  # of the fit under the first strengths, which are only a guess
 FIT_ERROR = 1.0  # of a fit's log-likelihood: the quadratic makes up for so much
-ONE_EVENT = 0.999  # a rounded rate times its exposure may fall short of 1
-HEAVY = 5.0  # times the noise that counts would have: less is too like repeated rows to be taken for a survey
-BUCKETS = 4093  # among which rows are shared out by their linear predictors, so that identical ones are together
 QUICK_CELLS = 1 << 21  # of a Hessian
 MOST_CORE = 4096  # coefficients, of which a dense Hessian is made
 
 
-def smoothed(objective: Objective, bends: Sequence[slice], weight: float) -> tuple[np.ndarray, np.ndarray]:
-    """Return the penalty's `smoothing` with the strengths of these `bends` filled in, and parameters near the minimum.
-
-    `weight` is the number of observations that the rows stand for.
-    """
+def smoothed(objective: Objective, bends: Sequence[slice], weights: Weights) -> tuple[np.ndarray, np.ndarray]:
+    """Return the penalty's `smoothing` with these `bends`' strengths filled in, and parameters near the minimum."""
     data, loss, penalty = objective.data, objective.loss, objective.penalty
     assert penalty.smoothing is not None
     centred, partition = objective.centred(), _partition(objective)
     places = np.concatenate([np.arange(bend.start, bend.stop) for bend in bends])
     sizes = [bend.stop - bend.start for bend in bends]
-    rows = data.blocks.reduce(lambda block: block.weighted_rows, operator.add)
-    unit = loss.usual_curvature(data, objective.null_model[1])
+    rows, unit = weights.rows, loss.usual_curvature(data, objective.null_model[1])
     strengths = np.full(len(bends), unit * max(FIRST_STRENGTH, len(bends) / rows / 10))
     state, smoothing = State(np.zeros((loss.outputs, data.columns + 1)), centred.centre), penalty.smoothing.copy()
     sample = None
@@ -68,7 +59,8 @@ def smoothed(objective: Objective, bends: Sequence[slice], weight: float) -> tup
             sample = Sample(current, point.parameters, point.loss)
         quadratic = Quadratic(current, point, _gram(sample, point, partition), partition, places, sizes, unit * GRID)
         before = quadratic.freedoms(strengths)
-        noise = _dispersion(current, quadratic, rows, weight, len(places) - before.sum()) / weight
+        used = quadratic.free - len(places) + before.sum()
+        noise = noise_of(current, quadratic.parameters, quadratic.loss, used, weights)
         strengths *= (quadratic.best(strengths, noise) / strengths) ** 0.5 ** max(fits - UNDAMPED_FITS, 0)
         state = State(quadratic.minimum(strengths), centred.centre)
         if np.abs(quadratic.freedoms(strengths) - before).max() < SETTLED:
@@ -88,53 +80,6 @@ def _partition(objective: Objective) -> Partition:
             f"and the limit is {MOST_CORE:,}. Fit fewer columns, or leave out the interactions of large categories."
         )
     return partition._replace(groups=partition.groups[-1:])
-
-
-def _dispersion(objective: Objective, quadratic: Quadratic, rows: int, weight: float, unused: float) -> float:
-    """The variance of the rows' noise as a multiple of the loss's own. `unused` coefficients are penalised away."""
-    loss, data, parameters = objective.loss, objective.data, quadratic.parameters
-    if not loss.has_dispersion and loss.link != "log":
-        return 1.0 if data.soft or weight < HEAVY * rows else _design_effect(objective, parameters, weight)
-    freedom = max(rows - quadratic.free + unused, rows / 10)
-    deviance = (
-        2 * quadratic.loss * weight / freedom
-    )  # counts that vary more than Poisson's would pass noise off as bends
-    if not loss.has_dispersion and _are_counts(data, weight):
-        return max(deviance, 1.0)
-    arithmetic = objective.arithmetic
-    squares = data.blocks.reduce(lambda block: block.pearson(loss, arithmetic, parameters).trace(), operator.add)
-    mean = max(squares / data.extent.weight / loss.outputs, loss.rounding(data, double=True), 1e-300)
-    pearson = mean * weight / freedom
-    return pearson if loss.has_dispersion else max(deviance, min(pearson, 1.0))
-
-
-def _design_effect(objective: Objective, parameters: np.ndarray, weight: float) -> float:
-    """The dispersion that large weights give to class labels: 1 if they count identical rows, and more in a survey.
-
-    Counts of identical rows have the classes in about the fitted shares, so those rows' residuals cancel. A survey's
-    row is a single draw however much it weighs, and nothing cancels it.
-    """
-    loss, arithmetic = objective.loss, objective.arithmetic
-
-    def sums(block: Block) -> np.ndarray:
-        means, weights = block.passes(loss, arithmetic).predict(parameters, MEANS)[0], block.row_weights
-        residuals, variances = weights * (loss.observed(block) - means)[:, -1], means[:, -1] * (1 - means[:, -1])
-        buckets = (block.X.scores(parameters, arithmetic)[:, -1] * 2**24).astype(np.int64) % BUCKETS
-        return np.append([weights @ variances, residuals @ residuals], np.bincount(buckets, residuals, BUCKETS))
-
-    totals = objective.blocks.reduce(sums, operator.add)
-    counted, apart, together = totals[0] * objective.data.extent.weight / weight, totals[1], totals[2:] @ totals[2:]
-    return float(apart / counted) if together > max(HEAVY * counted, apart / HEAVY) else 1.0
-
-
-def _are_counts(data: Dataset, weight: float) -> bool:
-    """Whether no row has a fraction of one event. Rates in small units do, and may vary far less than counts."""
-
-    def least(block: Block) -> float:
-        events = np.ravel(np.asarray(block.y)) * block.row_weights
-        return float(events.min(where=events > 0, initial=np.inf))
-
-    return data.blocks.reduce(least, min) * weight / data.extent.weight > ONE_EVENT
 
 
 def _gram(sample: Sample, point: Point, partition: Partition) -> np.ndarray:

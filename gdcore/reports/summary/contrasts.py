@@ -193,9 +193,11 @@ def _chosen_references(terms: Terms, chosen: Mapping[Any, Any]) -> tuple[dict[in
     for position, value in zip(terms.positions(list(chosen), "reference"), chosen.values(), strict=True):
         term = terms[position]
         if term.levels:
-            if (level := level_of(value)) not in term.levels:
+            level = level_of(value)
+            number = term.levels.index(level) if level in term.levels else term.matches([level]).get(level)
+            if number is None:
                 raise ValueError(f"{term.title} has no level {value!r}. Choose among {listed(term.levels)}.")
-            slots[position] = terms.span(position).start + term.levels.index(level)
+            slots[position] = terms.span(position).start + number
         elif isinstance(value, Real | np.bool_) and np.isfinite(float(value)):
             origins[position] = float(value)
         else:

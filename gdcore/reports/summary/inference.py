@@ -29,6 +29,7 @@ from gdcore.sources.block import Block
 
 SAME_WEIGHT = 1e-9  # relatively: sums in another order differ by less
 VISIBLE_SHRINKAGE = 0.1  # of an estimate: a penalty that takes less than this gets no note
+ALL_BUT_SEPARATED = 0.01  # of the loss of the best constant
 OVERDISPERSED = 1.25  # a dispersion at which classical errors are a tenth too small
 BY_CHANCE = 1e-3  # the p-value above which so large a dispersion gets no note
 NO_INFORMATION = (
@@ -165,7 +166,8 @@ class Inference:
             self._notes.insert(
                 0,
                 f"{named}{left_out:,} of the rows can be fitted exactly, as when a level's counts are all 0 or its "
-                "class is separable. They are left out of every figure. To keep them, merge levels or set l2 above 0.",
+                "class is separable. They are left out of all but the null deviance. To keep them, merge levels or set "
+                "l2 above 0.",
             )
         if unknown.any():
             others = "other terms and the absorbed columns" if terms.absorbed else "other terms"
@@ -289,6 +291,11 @@ class Inference:
         if self._is_quasi:
             likelihood, dispersion = None, float(pearson[0, 0]) / freedom if freedom else None
         null_total = loss.best_constant(whole)[1] * whole.extent.weight
+        if errors is not None and self._request.fitted.classes is not None and total < ALL_BUT_SEPARATED * null_total:
+            self._notes.append(
+                "The classes are all but separated: nearly every fitted probability is 0 or 1. The errors are then too "
+                "large to test by, so compare the deviance with the null deviance."
+            )
         return replace(
             tabulated(self._request, terms, self._outputs, estimates, errors, self._notes, whole.moments),
             rows=self._rows,

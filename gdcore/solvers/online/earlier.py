@@ -21,6 +21,7 @@ MOST_NUMBERS = 2048  # dense columns in the core, which take some 50 ms to facto
 QUICK_CORE = 512  # columns: up to here, levels and sparse columns join the core too
 MOST_CORE_CELLS = 1 << 23  # of the classes' blocks; beyond this they share one
 NUDGE = 1e-4  # of the intercept, by which the skew is measured
+LEAST_SHARE = 0.2  # of the usual curvature, which a rare column of a fit keeps though the later rows lack it
 GUESS_ROWS = 10  # the usual curvature of a loss counts as so many rows, beside those that were measured
 
 
@@ -103,7 +104,10 @@ class Earlier:
         rows, mean = self.hessians.shape[1] / 10 + 1, np.append(self.sums[0, self.core] / self.weight, 1)
         variances = np.maximum(np.append(self.sums[1, self.core] / self.weight, 1) - mean**2, 0)
         guess = rows * self.guess * (np.diag(variances) + np.outer(mean, mean))
-        return self.hessians + (self.hessians + guess) * (self.unmeasured / (self.weight - self.unmeasured + rows))
+        unmeasured = (self.hessians + guess) / (self.weight - self.unmeasured + rows)
+        diagonals = np.einsum("kii->ki", unmeasured)
+        np.maximum(diagonals, LEAST_SHARE * self.guess * variances, out=diagonals)
+        return self.hessians + self.unmeasured * unmeasured
 
     def refresh(self, coef: np.ndarray, penalty: Penalty, may_fall: bool) -> None:
         """Move each coefficient outside the core to its minimum, in place, as the penalty has changed with the rows.
