@@ -126,3 +126,12 @@ def test_a_run_of_version_2_that_owed_lazy_updates_goes_on():
     model = gdcore.load(Path(__file__).parent / "data" / "version_2_lazy.npz")
     coef = descend("sigmoid", X.toarray(), y * 1, 1, np.full(20, 0.5), 0.1, 0.5, batch_size=2)[0]
     np.testing.assert_allclose(model.set_params(max_steps=15).fit(X, y).coef_, coef, atol=1e-14)
+
+
+@pytest.mark.parametrize("epochs", [1, 2, 3, 5])
+@pytest.mark.parametrize("size", [4, 32, 256])
+@pytest.mark.parametrize("classes", [2, 5])
+def test_a_few_epochs_on_noisy_labels_end_near_the_minimum(classes, size, epochs, rng):
+    X = rng.standard_normal((5000, 6))
+    y = (X[:, :classes] / 2 + rng.gumbel(size=(5000, classes))).argmax(axis=1)
+    assert gap(LogisticRegression(batch_size=size, max_iter=epochs, tol=None, random_state=0).fit(X, y), X, y) < 0.03

@@ -20,14 +20,18 @@ ROUNDING = 1e-9  # of J: a smaller rise says nothing of the rate
 
 
 class Anchoring:
-    """`share` multiplies the rate. A run that `starts_near` the minimum is anchored from its first epoch."""
+    """A run that `starts_near` the minimum is anchored from its first epoch."""
 
-    def __init__(self, objective: Objective, memory: dict[str, Any], starts_near: bool) -> None:
-        self._objective = objective
+    def __init__(self, objective: Objective, memory: dict[str, Any], first_share: float, starts_near: bool) -> None:
+        self._objective, self._first_share = objective, first_share
         fresh = [CUT if starts_near else 1.0, starts_near, np.inf, 0.0]
-        self.share, self._is_anchored, self._last_loss, self._loss_so_far = memory.get("anchoring", fresh)
+        self._share, self._is_anchored, self._last_loss, self._loss_so_far = memory.get("anchoring", fresh)
         self._anchor: np.ndarray | None = memory.get("anchor") if memory["position"] else None
         self._gradient: np.ndarray | None = None
+
+    def share_in(self, epoch: int) -> float:
+        """Return the factor on the rate. Apart from any cuts, it doubles each epoch from its first value up to 1."""
+        return float(self._share * 2 ** min(np.log2(self._first_share) + epoch, 0))
 
     def begin(self, parameters: np.ndarray, velocity: np.ndarray) -> None:
         """Get ready for an epoch, or for the rest of one. A `velocity` that has raised J is set to 0."""
@@ -41,7 +45,7 @@ class Anchoring:
         if is_new:
             loss = total / objective.data.extent.weight + objective.penalty.value(parameters)
             has_risen = loss > self._last_loss + objective.allowance(loss, ROUNDING)
-            self.share, self._last_loss = self.share * CUT if has_risen else min(self.share * REGROWTH, 1), loss
+            self._share, self._last_loss = self._share * CUT if has_risen else min(self._share * REGROWTH, 1), loss
             if has_risen:
                 velocity[...] = 0
 
@@ -63,8 +67,8 @@ class Anchoring:
         if loss < (1 - BRISK_FALL) * self._last_loss:
             self._last_loss = loss
         else:
-            self.share, self._is_anchored, self._last_loss = self.share * CUT, True, np.inf
+            self._share, self._is_anchored, self._last_loss = self._share * CUT, True, np.inf
 
     def memory(self) -> dict[str, Any]:
-        standing = {"anchoring": [self.share, self._is_anchored, self._last_loss, self._loss_so_far]}
+        standing = {"anchoring": [self._share, self._is_anchored, self._last_loss, self._loss_so_far]}
         return standing if self._anchor is None else standing | {"anchor": self._anchor}

@@ -102,15 +102,13 @@ class GradientDescent:
         size = self.batch_size or rows
         is_sparse = self.is_noisy and sparse_steps.is_worthwhile(objective, size, steps.momentum, steps.automatic)
         shares = sparse_steps.steps_per_value(objective, size) if is_sparse and steps.automatic else None
+        self._anchoring: Anchoring | None = None
         if steps.automatic:
             self.objective, self.scale, rate, self._momentum = self._automatic(objective, shares)
         else:
             self.objective, self.scale = objective.standardised(), textbook_scale(objective)
             rate, self._momentum = steps.learning_rate, steps.momentum
         self.pace = Pace(rate, memory)
-        self._anchoring = None
-        if steps.automatic and self.is_noisy and steps.earlier_calls is None:
-            self._anchoring = Anchoring(self.objective, memory, starts_near=bool(start.step and not start.memory))
         self._parameters = self._first_parameters(start)
         self._velocity = (
             memory["velocity"] * (self.scale > 0) if "velocity" in memory else np.zeros(start.parameters.shape)
@@ -146,14 +144,17 @@ class GradientDescent:
             self._burst = 1
 
     def _automatic(self, plain: Objective, shares: np.ndarray | None) -> tuple[Objective, np.ndarray, float, float]:
-        """The centred objective, a factor for each column's step, the rate, and the momentum."""
+        """The centred objective, a factor for each column's step, the rate, and the momentum. It sets any anchor."""
         steps, memory, moments = self.steps, self._memory, plain.data.moments
         objective = plain.centred(wholly=moments.mean**2 > COMMON * moments.variance if shares is not None else True)
         goes_on = steps.earlier_calls and self.state.step
         steepest = bounded(objective, self.state.about(objective.centre)) if goes_on else bounded(objective)
         scale = automatic_scale(steepest, self.batch_size, shares)
         if self.batch_size and self.is_noisy and steps.earlier_calls is None:
-            return objective, scale, *brisk_steps(steepest, scale, self.batch_size, shares, steps.momentum)
+            rate, momentum, first_share = brisk_steps(steepest, scale, self.batch_size, shares, steps.momentum)
+            starts_near = bool(self.state.step) and "anchoring" not in memory
+            self._anchoring = Anchoring(objective, memory, first_share, starts_near)
+            return objective, scale, rate, momentum
         rate = safe_rate(steepest, scale, self.batch_size, centred=True)[1]
         if steps.earlier_calls is not None:
             rate = min(rate, 1 / steepest.loss.curvature_bound)  # a few rows may all lie near the centre
@@ -276,7 +277,7 @@ class GradientDescent:
         sums, taken, first_rate = np.zeros(3), 0, None
         if self._anchoring is not None:
             self._anchoring.begin(self._parameters, self._velocity)
-        share = 1.0 if self._anchoring is None else self._anchoring.share
+        share = 1.0 if self._anchoring is None else self._anchoring.share_in(memory["epoch"])
         with closing(self._bursts(size, first, last)) as bursts:
             for block, order in bursts:
                 sizes = np.minimum(len(order) - np.arange(0, len(order), size), size)

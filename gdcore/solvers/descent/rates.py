@@ -16,6 +16,7 @@ FIRST_DRAWS = np.random.default_rng(0).uniform(0.5, 1, 1024)  # seeding takes as
 TYPICAL_CURVATURE = 1 / 3  # of its bound, which a classifier's row has only while it is in doubt
 STRETCH = 1.5  # a classifier's step over 1 / curvature; 2 is the edge of stability
 MOST_MOMENTUM = 0.85  # with more, the swings of a few large batches outlast several epochs
+SETTLING = 2.0  # the first epoch shrinks the error in the flattest direction by a factor of exp(this)
 MEASURED_BATCHES, MEASURED_ROWS = 8, 256  # rows that curve at least as sharply as all do, and less so than a batch
 NEW_LOW = 1 - 1e-9  # of the lowest loss so far: a smaller fall is rounding
 
@@ -100,14 +101,18 @@ def safe_rate(objective: Objective, scale: np.ndarray, batch_size: int | None, c
 
 def brisk_steps(
     objective: Objective, scale: np.ndarray, batch_size: int, shares: np.ndarray | None, momentum: float
-) -> tuple[float, float]:
-    """Return the rate at which a fit in mini-batches begins, and its momentum.
+) -> tuple[float, float, float]:
+    """Return the rate of a fit in mini-batches, its momentum, and the share of that rate at which it begins.
 
     A classifier's slope is bounded, so a step that is too long for one row cannot set off a divergence. Its rate suits
     a typical row, and a class of typical size. Any other loss gets a rate that is safe for every row.
 
     Two things limit a step: the curvature of J, which momentum eases, and a batch's noise, which it does not. So unless
     `momentum` is given, or the steps are sparse, there is as much of it as brings the first down to the second.
+
+    A classifier's rate may be far more than a well-conditioned table needs, and then only adds noise. So it begins at
+    what would settle the flattest direction, which is taken to be as far under the usual curvature as the sharpest is
+    over it.
     """
     data, loss = objective.data, objective.loss
     sample = Sample(objective, np.zeros((data.outputs, data.columns + 1)), 1.0)
@@ -124,14 +129,17 @@ def brisk_steps(
         rows = np.random.default_rng(0).integers(len(weights), size=len(weights) // stride)
         sample.block, sample.weights = sample.block.take(rows), weights[rows] * stride
     decays = (scale * objective.penalty.curvature)[:-1] * (1 if shares is None else np.maximum(shares, 1))
-    curvature = (sharpness(sample, scale, centred=True) or 1.0) / spread_over
-    curvature += float(decays.max(initial=0))  # the penalty's slope has no bound
+    sharpest = sharpness(sample, scale, centred=True) or 1.0
+    curvature = sharpest / spread_over + float(decays.max(initial=0))  # the penalty's slope has no bound
     noise = row / batch_size
     useful = min(MOST_MOMENTUM, 1 - batch_size / data.extent.rows)  # a velocity must fade within an epoch
     if not momentum and shares is None:
         momentum = float(np.clip(1 - noise / curvature, 0, useful))
     useful = min(useful, momentum)
-    return (1 - momentum) / (curvature * (1 - useful) / (1 + useful) + noise), momentum
+    length = 1 / (curvature * (1 - useful) / (1 + useful) + noise)  # of a step, once its velocity has run out
+    flattest = loss.curvature_bound**2 / sharpest / spread_over
+    enough = SETTLING * batch_size / (data.extent.rows * flattest) if data.class_totals is not None else length
+    return (1 - momentum) * length, momentum, min(enough / length, 1)
 
 
 def textbook_scale(objective: Objective) -> np.ndarray:
