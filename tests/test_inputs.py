@@ -193,14 +193,10 @@ def test_the_public_names_exist():
     assert set(gdcore.build_info()) == {"isa", "available_isas", "threads", "version"}
 
 
-class Tensor:
+def tensor(array, methods):
     """An array of another library, which has the given methods of NumPy's and a type that NumPy does not know."""
-
-    dtype = "tensor.float"
-
-    def __init__(self, array, methods):
-        self.shape = array.shape
-        vars(self).update({method: getattr(array, method) for method in methods})
+    members = {method: staticmethod(getattr(array, method)) for method in methods}
+    return type("Tensor", (), members | {"dtype": "tensor.float", "shape": array.shape})()
 
 
 @pytest.mark.parametrize("methods", [["__array__"], ["__dlpack__", "__dlpack_device__"]], ids=str)
@@ -208,7 +204,7 @@ def test_a_float32_tensor_is_read_where_it_lies(methods, rng):
     X = rng.random((20_000, 100), np.float32)
     y = X[:, 0] * 3
     tracemalloc.start()
-    predictions = gdcore.LinearRegression().fit(Tensor(X, methods), y).predict(Tensor(X, methods))
+    predictions = gdcore.LinearRegression().fit(tensor(X, methods), y).predict(tensor(X, methods))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes / 2 and predictions.dtype == np.float32
