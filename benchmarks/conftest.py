@@ -11,10 +11,12 @@ from typing import Any
 
 import pytest
 from report import Result, draw, table
+from threadpoolctl import threadpool_limits
 
 import gdcore
 
 RESULTS: list[Result] = []
+THREADS = gdcore.build_info()["threads"]
 PAUSE = 0.12  # seconds, for the last contestant's threads to stop spinning
 SHORT = 0.04  # a call that takes less is timed in a loop
 LONG = 8  # a peer that takes more seconds is timed once
@@ -24,6 +26,11 @@ SLOWER = 1.5  # a peer this many times slower than the best gets no further turn
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--chart", help="write a chart of the headline ratios to this PNG file")
     parser.addoption("--results", help="write every figure to this JSON file")
+
+
+def restore_threads() -> None:
+    """LIBLINEAR's serial solvers leave OpenMP on one thread, for the whole process."""
+    threadpool_limits(THREADS, "openmp")
 
 
 def seconds(call: Callable[[], Any], repeats: int = 1) -> float:
@@ -52,12 +59,14 @@ def race(benchmark: Any) -> Callable[..., Result]:
         cutoff = min(SLOWER * min(first.values(), default=0), LONG)
         close = [name for name in peers if first[name] <= max(cutoff, 5 * SHORT)]
         turns: dict[str, list[float]] = {name: [] for name in peers}
+        restore_threads()
         our_repeats = 1 if seconds(ours) > 10 * SHORT else int(SHORT / seconds(ours)) + 1  # after a warm-up
 
         def peers_turn() -> None:
             for name in close:
                 time.sleep(PAUSE)
                 turns[name].append(seconds(peers[name], repeats[name]))
+            restore_threads()
             time.sleep(PAUSE)
 
         benchmark.pedantic(seconds, setup=lambda: peers_turn() or ((ours, our_repeats), {}), rounds=rounds)

@@ -195,7 +195,9 @@ def test_the_public_names_exist():
 
 def tensor(array, methods):
     """An array of another library, which has the given methods of NumPy's and a type that NumPy does not know."""
-    members = {method: staticmethod(getattr(array, method)) for method in methods}
+    members = {
+        method: lambda _, *args, name=method, **options: getattr(array, name)(*args, **options) for method in methods
+    }
     return type("Tensor", (), members | {"dtype": "tensor.float", "shape": array.shape})()
 
 

@@ -33,12 +33,15 @@ class Weights(NamedTuple):
         """The blocks hold each sample weight times the `scale` and its class's weight."""
 
         def sums(block: Block) -> np.ndarray:
-            weights, y = block.row_weights, np.asarray(block.y)
+            weights, y = block.weights, np.asarray(block.y)
+            is_fractional = y.ndim > 1 and (y != y.round()).any()
+            if weights is None:
+                return np.array([len(y), len(y), len(y), False, is_fractional])
             given, factors = weights / scale, 1.0
             if class_weights is not None:
                 factors = class_weights[y] if y.ndim == 1 else y @ class_weights
                 given = np.divide(given, factors, out=np.zeros(len(y)), where=factors > 0)
-            fractions = not np.allclose(given, given.round(), 0, 1e-6), y.ndim > 1 and (y != y.round()).any()
+            fractions = np.abs(given - given.round()).max() > 1e-6, is_fractional
             return np.array([block.weighted_rows, (weights * factors).sum(), weights @ weights, *fractions])
 
         rows, by_class, squares, *fractions = data.blocks.reduce(sums, operator.add).tolist()

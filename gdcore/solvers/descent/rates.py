@@ -137,7 +137,8 @@ def brisk_steps(
         momentum = float(np.clip(1 - noise / curvature, 0, useful))
     useful = min(useful, momentum)
     length = 1 / (curvature * (1 - useful) / (1 + useful) + noise)  # of a step, once its velocity has run out
-    flattest = loss.curvature_bound**2 / sharpest / spread_over
+    usual = float(scale[:-1] @ objective.spread / (np.count_nonzero(scale[:-1]) or 1)) or 1.0  # less for rare columns
+    flattest = usual * loss.curvature_bound**2 / sharpest / spread_over
     enough = SETTLING * batch_size / (data.extent.rows * flattest) if data.class_totals is not None else length
     return (1 - momentum) * length, momentum, min(enough / length, 1)
 
