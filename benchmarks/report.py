@@ -60,12 +60,13 @@ def draw(results: list[Result], path: str) -> None:
     ax.barh([r.headline for r in results], [r.ratio - 1 for r in results], left=1, color=colours)
     for place, r in enumerate(results):
         ratio = f"{r.ratio:.0f}" if r.ratio >= 10 else f"{r.ratio:.2g}"
-        ax.text(1.04 * max(r.ratio, 1), place, f"{ratio}x {r.best.split(' (')[0]}", va="center", fontsize=8)
+        peer = r.best.split(" (")[0].split(" -")[0]  # without its gap and its options
+        ax.text(1.04 * max(r.ratio, 1), place, f"{ratio}x {peer}", va="center", fontsize=8)
     ax.margins(y=0.01)
     ax.axvline(1, color="black", linewidth=0.8)
     ax.set(xscale="log", xlabel="times as fast as the fastest peer tried, at equal accuracy")
     ratios = [result.ratio for result in results]
-    low, high = min(0.9, 0.8 * min(ratios)), 3 * max(ratios)
+    low, high = min(0.9, 0.8 * min(ratios)), 4 * max(ratios)
     ax.set_xlim(low, high)
     ticks = [tick for tick in (0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200) if low < tick < high]
     ax.set_xticks(ticks, map(str, ticks))

@@ -63,7 +63,7 @@ def test_policies(race: Any, name: str, power: float, target: float) -> None:
         peers[label], known[label] = partial(fit, tol, serial), took
     options = {
         "target": target,
-        "headline": "Poisson, policies (frame)" * (power == 1),
+        "headline": "Poisson, policies" * (power == 1),
         "rounds": 9 if power == 2 else 3,
     }
     result = race(f"{name}, {len(y):,} policies", lambda: ours.fit(*data), peers, known=known, **options)

@@ -44,7 +44,7 @@ def test_against_superglm(race: Any) -> None:
         fitted[:] = [model.fit_reml(table, y, offset=offsets)]
 
     theirs()  # which compiles its loops
-    work, headline = f"five curves by REML, {len(y):,} policies", "Poisson with five curves, policies (frame)"
+    work, headline = f"five curves by REML, {len(y):,} policies", "Poisson with five curves, policies"
     result = race(work, lambda: ours.fit(X, y), {"superglm": theirs}, target=5, rounds=3, headline=headline)
     deviances = [
         mean_poisson_deviance(y, means) for means in (ours.predict(X), fitted[0].predict(table, offset=offsets))

@@ -60,7 +60,7 @@ def test_logistic(race: Any, name: str, form: str) -> None:
     given, model = pl.from_pandas(X) if form == "Polars text" else X, gdcore.LogisticRegression()
     peers = {f"glum (gap {gap:.0e})": lambda: glum(X.astype(dict.fromkeys(names, "category")), y, tol, serial)}
     work = f"logistic, {name}" + f", as {form}" * (form != "categories")
-    options = {"target": TARGETS[name], "headline": f"{work} (frame)" if form == "categories" else None}
+    options = {"target": TARGETS[name], "headline": work if form == "categories" else None}
     result = race(work, lambda: model.fit(given, y), peers, rounds=3 if "tailnum" in name else 5, **options)
     if form == "categories":
         tracemalloc.start()
@@ -82,7 +82,7 @@ def test_linear(race: Any, large: tuple[str, ...]) -> None:
 
     tol, gap = loosest(fixest, lambda fit: np.mean(fit.resid() ** 2) / least - 1)
     work, peers = f"linear, flights with {' and '.join(large)}", {f"pyfixest (gap {gap:.0e})": partial(fixest, tol)}
-    race(work, lambda: ours.fit(X, y), peers, target=2, headline=f"{work} (frame)", rounds=9)
+    race(work, lambda: ours.fit(X, y), peers, target=2, headline=work, rounds=9)
 
 
 def test_predict_proba(race: Any) -> None:

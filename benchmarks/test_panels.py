@@ -29,6 +29,10 @@ PANELS = {
     "Poisson, 210,000 rows, three effects": (partial(datasets.panels, 210_000, counts=True), 2),
     "linear, 10,000,000 rows, three effects": (partial(datasets.panels, 10**7), None),
 }
+HEADLINES = {
+    "flights, with tailnum, dest and month": "fixed effects with errors, flights",
+    "linear, 1,000,000 rows, person and year": "fixed effects with errors, 1M rows (synthetic)",
+}
 
 
 @pytest.mark.parametrize("name", PANELS)
@@ -50,5 +54,4 @@ def test_fixed_effects(race: Any, name: str) -> None:
     figures, expected = ours(), peer()
     np.testing.assert_allclose(figures["estimate"], expected.coef(), rtol=1e-6)
     np.testing.assert_allclose(figures["std_error"], expected.se(), rtol=1e-5)
-    headline = "fixed effects with errors, flights" if make is flights else None
-    race(name, ours, {"fereg": peer}, target=target, rounds=5 if target else 1, headline=headline)
+    race(name, ours, {"fereg": peer}, target=target, rounds=5 if target else 1, headline=HEADLINES.get(name))

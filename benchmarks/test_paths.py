@@ -131,13 +131,13 @@ def test_tall_l2(race: Any) -> None:
 @pytest.mark.parametrize(("name", "work"), [("riboflavin", "lasso"), ("singh", "L1 logistic")])
 def test_genes(race: Any, name: str, work: str) -> None:
     data, work = datasets.genes(name), f"{work} CV, {name.title() if name == 'singh' else name} genes"
-    race_path(race, work, data, strengths(*data, 1e-2), ["glmnet", "skglm"], target=2, headline=work, rounds=9)
+    race_path(race, work, data, strengths(*data, 1e-2), ["glmnet", "skglm"], target=2, rounds=9)
 
 
 def test_two_halves_of_the_newsgroups(race: Any) -> None:
     X, y = datasets.newsgroups()
     data, work = (X, (y < 10).astype(np.int64)), "L1 logistic CV, newsgroups in two halves"
-    race_path(race, work, data, strengths(*data, 1e-2), ["glmnet", "skglm", "LIBLINEAR"], target=2, headline=work)
+    race_path(race, work, data, strengths(*data, 1e-2), ["glmnet", "skglm", "LIBLINEAR"], target=2)
 
 
 def test_digits(race: Any) -> None:

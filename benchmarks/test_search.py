@@ -80,7 +80,7 @@ def test_l1_on_all_the_text(race: Any) -> None:
 @pytest.mark.parametrize("name", ["riboflavin", "singh"])
 def test_l1_on_genes(race: Any, name: str) -> None:
     work = f"L1 cv, {name} genes"
-    race_glmnet(race, work, datasets.genes(name), None, target=2, headline=work)
+    race_glmnet(race, work, datasets.genes(name), None, target=2, headline=work.replace("singh", "Singh"))
 
 
 @pytest.mark.parametrize("classes", [0, 2])
