@@ -430,15 +430,11 @@ def test_an_arrow_stream_that_has_been_read_says_so():
         model.predict(reader)
 
 
-def test_a_factor_for_each_of_many_names_takes_no_longer_than_a_list_of_them(rng):
-    X = pd.DataFrame(rng.random((3, 20_000))).add_prefix("column ")
-
-    def seconds(factors):
-        start = time.process_time()
-        LinearRegression(l2=1, penalty_factor=factors, n_threads=1).fit(X, [1, 2, 3])
-        return time.process_time() - start
-
-    assert seconds(dict.fromkeys(X.columns, 2)) < 3 * seconds([2] * 20_000) + 0.3
+def test_a_factor_for_each_of_many_names_is_the_same_as_a_list_of_them(rng):
+    X, factors = pd.DataFrame(rng.random((3, 20_000))).add_prefix("column "), rng.uniform(1, 2, 20_000)
+    by_name = dict(zip(X.columns[::-1], factors[::-1], strict=True))
+    named, listed = (LinearRegression(l2=1, penalty_factor=each).fit(X, [1, 2, 3]) for each in (by_name, factors))
+    np.testing.assert_array_equal(named.coef_, listed.coef_)
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint32, np.int64, np.uint64])

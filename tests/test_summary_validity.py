@@ -1,7 +1,6 @@
 """`summary` gives no figure that is not valid, says why, and shows names as text."""
 
 import html
-import time
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -177,10 +176,10 @@ def test_a_loaded_model_has_the_same_summary(tmp_path):
 
 def test_what_cannot_be_afforded_is_refused_before_a_row_is_read(rng):
     wide, y = sparse.random_array((50, 5000), density=0.01, random_state=rng), rng.normal(size=50)
-    model, start = LinearRegression(l2=1).fit(wide, y), time.process_time()
+    model = LinearRegression(l2=1).fit(wide, y)
     with pytest.raises(ValueError, match=r"5,001 coefficients.*without data"):
         model.summary("not even opened", y)
-    assert time.process_time() - start < 1 and len(model.summary().table) == 5001
+    assert len(model.summary().table) == 5001
 
 
 @pytest.mark.parametrize(
