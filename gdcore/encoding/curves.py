@@ -35,9 +35,9 @@ def chosen_columns(terms: Terms, smooth: Any) -> list[int]:
     if is_automatic(smooth):
         return [i for i in range(terms.count) if i not in terms.categories and i not in terms.offsets]
     chosen = [] if smooth is None or isinstance(smooth, bool | np.bool_) else terms.positions(smooth, "smooth")
-    for index in terms.categories.keys() & chosen:
+    if wrong := [terms[index].name for index in chosen if index in terms.categories]:
         raise ValueError(
-            f"smooth lists {terms[index].name!r}, which is categorical. A curve needs numbers: convert the column, or "
+            f"smooth lists {wrong[0]!r}, which is categorical. A curve needs numbers: convert the column, or "
             "leave it out of smooth=."
         )
     return sorted(set(chosen))

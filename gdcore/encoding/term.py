@@ -13,7 +13,7 @@ import numpy as np
 
 from gdcore._native import scans
 from gdcore.encoding.frames import Table, series_at
-from gdcore.encoding.levels import Level, Spellings, by_plain_level, plain_levels, time_in
+from gdcore.encoding.levels import Level, Spellings, Tally, by_plain_level, plain_levels, time_in
 from gdcore.encoding.messages import listed, warn
 from gdcore.encoding.numbering import contiguous, look_up, number, totals
 from gdcore.encoding.series import Frame, Series
@@ -54,6 +54,11 @@ class Term:
     def is_one_hot(self) -> bool:
         """Whether each row takes just one of its coefficients, as it is."""
         return bool(self.levels)
+
+    @cached_property
+    def level_order(self) -> np.ndarray:
+        """The numbers of a category's levels, as declared or else sorted: `partial_fit` learns them as they come."""
+        return np.array(self.order) if self.order else Tally.of(self.levels, np.zeros(self.width))[1].argsort()
 
     def encoded_names(self) -> list[str]:
         """A name for each of its coefficients."""

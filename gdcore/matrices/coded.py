@@ -124,18 +124,9 @@ class Coded(Matrix):
         affordable = (sizes <= QUICK_CORE) & (sizes * (self.shape[1] - sizes) <= max(cells, FREE_CELLS))
         quick = int(np.logical_and.accumulate(affordable).sum())
         if quick >= len(groups) - 1:
-            return [self._without(groups[quick:])]
+            return [Partition.without(self.shape[1], groups[quick:])]
         few = min(quick, int(np.count_nonzero(sizes <= CROSSED_CORE)))
-        return [self._without(groups[few:]), self._without(groups[-1:])]
-
-    def _without(self, groups: list[slice]) -> Partition:
-        if not groups:
-            return Partition(self.shape[1])
-        in_core = np.ones(self.shape[1], bool)
-        for group in groups:
-            in_core[group] = False
-        core = np.flatnonzero(in_core)
-        return Partition(len(core), core, tuple(groups))
+        return [Partition.without(self.shape[1], apart) for apart in (groups[few:], groups[-1:])]
 
     def dense_columns(self) -> np.ndarray:
         return self._numeric[:QUICK_CORE]

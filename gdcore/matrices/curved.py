@@ -34,9 +34,7 @@ class Bases:
         kept = [position for position in range(len(stored.levels)) if position not in tables]
         levels = [tables[i - 1].shape[1] if i - 1 in tables else stored.levels[i] for i in kept]
         values = {new: empty.values[old] for new, old in enumerate(kept) if old in empty.values}
-        self.layout = Coded(
-            [empty.columns[i] for i in kept], levels, 1, values
-        )  # no rows, and the same kinds of column
+        self.layout = Coded([empty.columns[i] for i in kept], levels, 1, values)  # the same kinds of column, no rows
         self.sources = np.full(self.layout.shape[1] + 1, -1)  # the stored column that each is a copy of, if any
         self.blocks: list[tuple[slice, slice, slice, np.ndarray]] = []  # a basis, its pieces, fractions and table
         parts = []
@@ -86,11 +84,8 @@ class Curved(Matrix):
     def __init__(self, stored: Coded, bases: Bases) -> None:
         super().__init__(stored.threads)
         self.stored, self.bases = stored, bases
-        self.shape, self.cells, self.groups = (
-            (stored.shape[0], bases.layout.shape[1]),
-            stored.cells,
-            bases.layout.groups,
-        )
+        self.shape = stored.shape[0], bases.layout.shape[1]
+        self.cells, self.groups = stored.cells, bases.layout.groups
 
     def serial(self) -> Curved:
         return Curved(self.stored.serial(), self.bases)

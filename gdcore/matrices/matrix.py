@@ -24,6 +24,17 @@ class Partition(NamedTuple):
     core: np.ndarray | None = None  # rising; None is every column
     groups: tuple[slice, ...] = ()
 
+    @classmethod
+    def without(cls, columns: int, groups: Sequence[slice]) -> Partition:
+        """Return the partition of so many columns whose core is all but these groups."""
+        if not groups:
+            return cls(columns)
+        in_core = np.ones(columns, bool)
+        for group in groups:
+            in_core[group] = False
+        core = np.flatnonzero(in_core)
+        return cls(len(core), core, tuple(groups))
+
     @property
     def levels(self) -> int:
         return sum(group.stop - group.start for group in self.groups)

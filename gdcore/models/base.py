@@ -28,7 +28,7 @@ from gdcore.models.online import solved
 from gdcore.models.parameters import (
     OF_A_MEAN_LOSS,
     check_parameters,
-    descent_options,
+    descends,
     draw_seed,
     factors_of,
     is_searched,
@@ -221,11 +221,10 @@ class Model(TableEstimator):
         return self
 
     def _context(self, y: Any, resumes: bool) -> Context:
-        descends = self.solver == "gd" or bool(descent_options(self))
         if resumes and self.__sklearn_is_fitted__():
             previous = self._fitted
-            return Context(previous, descends, previous.state.seed, previous.target_names)
-        return Context(None, descends, draw_seed(self), target_names(y))
+            return Context(previous, descends(self), previous.state.seed, previous.target_names)
+        return Context(None, descends(self), draw_seed(self), target_names(y))
 
     def _open(self, X: Any, y: Any, weights: Any, names: tuple[str, ...] | None) -> Source[Part]:
         """The rows as parts. `names` is the order in which to take the columns of a frame y."""

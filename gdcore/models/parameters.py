@@ -202,6 +202,11 @@ def offset_columns(model: Any) -> dict[str, Any]:
     return {role: column for role in OFFSETS if (column := getattr(model, role, None)) is not None}
 
 
+def descends(model: Any) -> bool:
+    """Whether the model trains by gradient descent, and not by the default solver."""
+    return model.solver == "gd" or bool(descent_options(model))
+
+
 def descent_options(model: Any) -> list[str]:
     """The names of the parameters that are set, among those that only gradient descent takes."""
     chosen = not isinstance(model.learning_rate, str), model.batch_size is not None, model.momentum != 0

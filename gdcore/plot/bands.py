@@ -25,7 +25,6 @@ from gdcore.plot.canvas import (
     label_axes,
     name_places,
 )
-from gdcore.reports.summary.contrasts import level_order
 from gdcore.sources.source import Source
 
 
@@ -187,7 +186,7 @@ def _bands_of_column(
     known = next((term for term in terms.categories.values() if term.name == name), None)
     if known is not None or all(parts.collect(lambda part: column_of(part.X, by, "by").is_text())):
         pieces = parts.collect(lambda part: column_of(part.X, by, "by").levelled())
-        learnt = () if known is None else [known.levels[i] for i in level_order(known)]
+        learnt = () if known is None else [known.levels[i] for i in known.level_order]
         met = sorted({level for levels, _ in pieces for level in levels}, key=lambda level: (level is None, level))
         numbers = {level: number for number, level in enumerate(dict.fromkeys([*learnt, *met]))}
         codes = [np.array([numbers[level] for level in levels])[own] for levels, own in pieces]

@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gdcore import Diagnosis, DivergenceError, History, Stream
 from gdcore.models.base import Model
-from gdcore.models.parameters import descent_options
+from gdcore.models.parameters import descends, descent_options
 from gdcore.models.training import Context
 from gdcore.objective import Objective
 from gdcore.plot.canvas import BELOW, add_legend, axes_or_new, label_axes
@@ -67,7 +67,7 @@ def history(model_or_history: Any, *, ax: Axes | None = None) -> Axes:
         ax.set_title(f"diverged at step {model_or_history.step:,}")
     _finish(ax, _drawable(np.append(training, record.val_loss)))
 
-    if not isinstance(source, Model) or source.solver == "gd" or descent_options(source):
+    if not isinstance(source, Model) or descends(source):
         right = ax.twinx()
         lines += right.plot(iterations, record.learning_rate, ":", color="0.4", marker=marker, label="learning rate")
         right.set_ylabel("learning rate", color="0.4")

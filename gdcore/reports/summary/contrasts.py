@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from gdcore.encoding.levels import Tally, level_of
+from gdcore.encoding.levels import level_of
 from gdcore.encoding.messages import listed
-from gdcore.encoding.term import Curve, Interaction, Term
+from gdcore.encoding.term import Curve, Interaction
 from gdcore.encoding.terms import Terms
 
 INTERCEPT = "intercept"
@@ -48,11 +48,6 @@ def categories(terms: Terms) -> dict[int, slice]:
     return {index: terms.span(index) for index in terms.categories}
 
 
-def level_order(term: Term) -> np.ndarray:
-    """The numbers of a category's levels, as declared or else sorted: `partial_fit` learns them as they come."""
-    return np.array(term.order) if term.order else Tally.of(term.levels, np.zeros(term.width))[1].argsort()
-
-
 def contrasts_of(
     terms: Terms, has_intercept: bool, chosen: Mapping[Any, Any], merits: np.ndarray | None, absorbed: tuple[int, ...]
 ) -> Contrasts:
@@ -81,7 +76,7 @@ def contrasts_of(
     order, references = np.arange(width), []
     for position, term in terms.categories.items():
         if position not in absorbed:
-            order[terms.span(position)] = terms.firsts[position] + level_order(term)
+            order[terms.span(position)] = terms.firsts[position] + term.level_order
     for position, group in groups.items():
         best = 0 if merits is None else merits[order[group]].argmax()
         references.append(slots.get(position, int(order[group][best])))

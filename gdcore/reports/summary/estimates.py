@@ -14,7 +14,7 @@ from gdcore.curvature.factors import PivotedCholesky
 from gdcore.encoding.term import Curve, Term
 from gdcore.encoding.terms import Terms
 from gdcore.objective import Loss
-from gdcore.reports.summary.contrasts import Contrasts, level_order
+from gdcore.reports.summary.contrasts import Contrasts
 from gdcore.reports.summary.covariance import Covariance, Errors
 from gdcore.reports.summary.profiles import Profile, Profiles
 
@@ -232,7 +232,7 @@ def _at_levels(term: Term, profile: Profile | None) -> tuple[pl.Series, np.ndarr
     """Return a category's levels, their weights, and the row of the term's encoded columns for each."""
     import polars as pl
 
-    order = level_order(term)
+    order = term.level_order
     weights = np.full(term.width, np.nan) if profile is None else profile.weights[order]
     labels = pl.Series("value", [term.levels[number] for number in order], pl.String)
     return labels, weights, sparse.eye_array(term.width, format="csr")[order]

@@ -32,9 +32,8 @@ VISIBLE_SHRINKAGE = 0.1  # of an estimate: a penalty that takes less than this g
 ALL_BUT_SEPARATED = 0.01  # of the loss of the best constant
 OVERDISPERSED = 1.25  # a dispersion at which classical errors are a tenth too small
 BY_CHANCE = 1e-3  # the p-value above which so large a dispersion gets no note
-NO_INFORMATION = (
-    1e6  # the variance of a term's usual part of a score, when only rows that are fitted exactly bear on it
-)
+# The variance of a term's usual part of a linear predictor, when only rows that are fitted exactly bear on it:
+NO_INFORMATION = 1e6
 ALONE = "Estimates only: "
 NO_OPTIMUM = (
     f"{ALONE}the loss has no finite minimum, since some rows can be fitted exactly, as when classes are separable or "

@@ -62,12 +62,12 @@ def affordable_partition(columns: Terms, coupled: int) -> Partition:
             f"classes. {remedy} fewer columns, levels or classes, or call summary() without data for the estimates "
             "alone."
         )
-    return _partition(columns, groups[:1])
+    return Partition.without(columns.width, groups[:1])
 
 
 def absorbing_partition(columns: Terms, absorbed: tuple[int, ...]) -> Partition:
     """Set the absorbed categories apart from the core, or raise if the core is too large to project."""
-    partition = _partition(columns, [columns.span(index) for index in absorbed])
+    partition = Partition.without(columns.width, [columns.span(index) for index in absorbed])
     if partition.size > MOST_COLUMNS or partition.size * columns.width > MOST_PROJECTED:
         raise ValueError(
             f"Standard errors are too costly for {partition.size:,} coefficients beside {partition.levels:,} absorbed "
@@ -75,15 +75,6 @@ def absorbing_partition(columns: Terms, absorbed: tuple[int, ...]) -> Partition:
             "that of all coefficients. List more columns in absorb=, or fit fewer."
         )
     return partition
-
-
-def _partition(columns: Terms, groups: list[slice]) -> Partition:
-    if not groups:
-        return Partition(columns.width)
-    in_core = np.ones(columns.width, bool)
-    for group in groups:
-        in_core[group] = False
-    return Partition(int(in_core.sum()), np.flatnonzero(in_core), tuple(groups))
 
 
 class Basis:

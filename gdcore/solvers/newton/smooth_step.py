@@ -298,9 +298,8 @@ class SmoothModel(QuadraticModel):
         curvature, (null_parameters, null_loss) = objective.penalty.curvature, objective.null_model
         may_be_flat = not (objective.penalty.covers_all or objective.loss.is_quadratic)
         is_reusable = kept is True and self.has_exact_hessian(point)
-        if (
-            is_reusable and may_be_flat and len(sample.block.X.groups) > 1
-        ):  # its levels got a floor, which must not show
+        if is_reusable and may_be_flat and len(sample.block.X.groups) > 1:
+            # Its levels got a floor, which must not show.
             least = sample.curvatures(point.parameters).min(where=sample.weights > 0, initial=np.inf)
             is_reusable = np.abs(point.gradient).max() / LONGEST_STEP < HIDDEN_FLOOR * least
         if not (is_reusable and isinstance(hessian, Hessian)):
